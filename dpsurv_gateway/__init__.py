@@ -1,0 +1,1 @@
+"""Differentially private survival analysis on a SQL registry."""

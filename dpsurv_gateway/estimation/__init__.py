@@ -1,0 +1,1 @@
+"""Statistics that several analyses share. Everything here sees only public or noisy values."""
