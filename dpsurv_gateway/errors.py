@@ -1,9 +1,7 @@
 """The errors that users see. Each is built from public values and says what to change."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
-
-MAX_QUOTED = 60
+from policies.wording import quoted as quoted
+from policies.wording import unknown as unknown
 
 
 class GatewayError(Exception):
@@ -30,17 +28,25 @@ class Unavailable(GatewayError):
     """The registry, the ledger or a server cannot answer now."""
 
 
-def quoted(text: object) -> str:
-    """Users' text for a message: short, in quotes, with control characters escaped."""
-    shown = str(text)
-    return repr(shown if len(shown) <= MAX_QUOTED else shown[:MAX_QUOTED] + "...")
+class ApprovalRequired(PolicyViolation):
+    """The request waits for a steward. Send it again once approved. Nothing was charged."""
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    """Say that `name` is no `kind`, with the nearest valid name or else all of them."""
-    names = list(known)
-    by_fold = {candidate.casefold(): candidate for candidate in names}
-    nearest = get_close_matches(name[:MAX_QUOTED].casefold(), by_fold, n=1)
-    if nearest:
-        return f"unknown {kind} {quoted(name)}; did you mean {quoted(by_fold[nearest[0]])}?"
-    return f"unknown {kind} {quoted(name)}; choose from: {', '.join(map(quoted, names)) or 'none'}"
+class NotAuthenticated(GatewayError):
+    """The token is missing, unknown, expired or revoked."""
+
+
+class Forbidden(GatewayError):
+    """The user's roles do not allow this."""
+
+
+class NotFound(InvalidRequest):
+    """No such dataset, release or record, among those that the user may see."""
+
+
+class Overloaded(Unavailable):
+    """The server is at a limit of rate or of concurrent work. Nothing was charged."""
+
+
+class ReleaseLost(GatewayError):
+    """The request was charged, and its run failed or crashed. It is never run again."""
