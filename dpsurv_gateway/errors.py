@@ -50,3 +50,9 @@ class Overloaded(Unavailable):
 
 class ReleaseLost(GatewayError):
     """The request was charged, and its run failed or crashed. It is never run again."""
+
+
+def error_named(name: str) -> type[GatewayError]:
+    """The class of an error that was stored or sent by its name."""
+    found = globals().get(name)
+    return found if isinstance(found, type) and issubclass(found, GatewayError) else GatewayError

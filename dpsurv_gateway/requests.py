@@ -1,19 +1,30 @@
 """What every request holds, whichever analysis it asks for and whichever front it came by."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+)
 
+from dpsurv_gateway.errors import InvalidRequest
 from dpsurv_gateway.privacy import NoiseKind
 from dpsurv_gateway.schema import Public, Schema
 from dpsurv_gateway.terms import MAX_TERMS
+from policies.documents import explain
 
 MIN_EPSILON, MAX_EPSILON = Decimal("0.0001"), Decimal(1_000_000)
 MAX_WHERE_LENGTH = 10_000
 # Finer digits are the residue of float arithmetic: 0.1 + 0.2 is charged as 0.3.
 _EPSILON_DIGITS = 12
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def _plain(epsilon: Decimal) -> Decimal:
@@ -77,3 +88,11 @@ class Request(Public):
         return self.model_dump(
             mode="json", exclude={"fresh", "purpose", "project", "idempotency_key"}
         )
+
+
+def validated(model: type[M], arguments: Mapping[str, Any]) -> M:
+    """`arguments` as a `model`, or an `InvalidRequest` that names each mistake."""
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as error:
+        raise InvalidRequest(explain(error, model, "argument")) from None
