@@ -12,19 +12,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
-from scipy.optimize import minimize
-from scipy.special import chdtrc, log_ndtr, ndtr, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
 import dpsurv_gateway as dpsurv
 from benchmarks.scenarios import DELTA, design_g, design_p
 from benchmarks.simulation import chosen, markdown, measure, options, saved, two_sites
+from dpsurv_gateway.power_search import BATCH, search
 from dpsurv_gateway.practice import sandbox
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "power.png"
 METHODS = {"ordinary": "No privacy", "exact": "Exact", "bounded": "Bounded"}
-BATCH = 50
-# Where batches are run, in probits from the goal: mostly at it, and around it for the slope.
-OFFSETS = (0, -0.9, 0, 0.6)
+SIZES = (150, 2_000_000)
 
 
 def ordinary_cox(people, beta):
@@ -100,39 +98,15 @@ ROWS = {
 }
 
 
-def _fit(points, goal):
-    """Log n at the goal, the probit slope, and the standard error of that log n."""
-    x, wins = np.log([n for n, _ in points]), np.array([won for _, won in points])
-
-    def loss(p):
-        z = ndtri(goal) + np.exp(p[1]) * (x - p[0])
-        # The weak prior on the slope only steadies the first few batches.
-        return -(wins * log_ndtr(z) + (BATCH - wins) * log_ndtr(-z)).sum() + p[1] ** 2
-
-    size, log_slope = minimize(loss, [x.mean(), 0.0], method="Nelder-Mead").x
-    slope = np.exp(log_slope)
-    z = ndtri(goal) + slope * (x - size)
-    weight = BATCH * np.exp(-(z**2) - log_ndtr(z) - log_ndtr(-z)) / (2 * np.pi)
-    gradient = np.stack([np.full_like(x, -slope), slope * (x - size)])
-    information = (gradient * weight) @ gradient.T + np.diag([1e-9, 2])
-    return size, slope, np.sqrt(np.linalg.inv(information)[0, 0])
-
-
 def _patients_needed(row, method, epsilon, runs):
     rng = np.random.default_rng()
-
-    def wins(n, count):
-        return sum(bool(row.succeeds(rng, n, method, epsilon)) for _ in range(count))
-
-    n = 300
-    while n < 2_000_000 and wins(n, 20) < 20 * row.goal:
-        n = int(1.6 * n)
-    points = []
-    for batch in range(runs // BATCH):
-        points.append((n, wins(n, BATCH)))
-        size, slope, error = _fit(points, row.goal)
-        n = int(np.clip(np.exp(size + OFFSETS[(batch + 1) % 4] / slope), max(n / 4, 50), 4 * n))
-    return {"n": round(np.exp(size)), "error": round(error, 3), "slope": slope, "points": points}
+    curve = search(lambda n: row.succeeds(rng, int(n), method, epsilon), row.goal, SIZES, runs)
+    return {
+        "n": round(curve.needed),
+        "error": round(curve.relative_error, 3),
+        "slope": curve.slope,
+        "points": curve.batches,
+    }
 
 
 def _key(name, method, epsilon):

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from dpsurv_gateway import analyses
 from dpsurv_gateway.errors import InvalidRequest, unknown
-from dpsurv_gateway.quotes import Order, Quote
+from dpsurv_gateway.quotes import Order, Plan, Quote
 from dpsurv_gateway.requests import validated
 from dpsurv_gateway.schema import Schema
 
 if TYPE_CHECKING:
-    from dpsurv_gateway.planning import Plan
     from dpsurv_gateway.records import Balance
     from dpsurv_gateway.results import Result
 
@@ -78,11 +77,13 @@ class Dataset:
         or an estimate's interval width. `power` asks for the epsilon that reaches it.
         It costs nothing and never touches the registry.
         """
-        from dpsurv_gateway.planning import make_plan
-
         orders = _orders(analysis, args, kwargs)
         quote = self._backend.quote(self.name, orders)
-        return make_plan(quote, orders, self.schema, self.delta, assume, power)
+        if assume is None and power is None:
+            return Plan(**dict(quote))
+        from dpsurv_gateway.planning import make_plan
+
+        return make_plan(quote, orders, self.schema, self.delta, assume or {}, power)
 
     def practice(self, **assume: Any) -> Dataset:
         """The same methods, free, on synthetic people made from the public schema alone.

@@ -1,9 +1,11 @@
-"""The price of requests that have not been made, and whether they would be answered."""
+"""What an analyst can learn of requests before making them: price, refusals and prospects."""
 
 from decimal import Decimal
 from typing import Any, Self
 
+from dpsurv_gateway.display import Report, Rows
 from dpsurv_gateway.errors import GatewayError, error_named
+from dpsurv_gateway.printed import Printed
 from dpsurv_gateway.results import Cost
 from dpsurv_gateway.schema import Public
 
@@ -41,7 +43,7 @@ class QuotedOrder(Public):
     refusal: Refusal | None = None
 
 
-class Quote(Public):
+class Quote(Printed):
     """What a batch would cost if it were sent now, in order. `share` is of the whole budget."""
 
     orders: tuple[QuotedOrder, ...]
@@ -58,3 +60,75 @@ class Quote(Public):
         for order in self.orders:
             if order.refusal:
                 raise order.refusal.exception()
+
+    def _tables(self) -> dict[str, Rows]:
+        rows = [
+            {
+                "request": order.analysis,
+                "price": order.cost.in_words(),
+                "outcome": order.refusal.error
+                if order.refusal
+                else ("free replay" if order.replay else "charged"),
+            }
+            for order in self.orders
+        ]
+        return {"": rows}
+
+    def _notes(self) -> list[str]:
+        refusals = (order.refusal.message for order in self.orders if order.refusal)
+        return [line for message in dict.fromkeys(refusals) for line in message.splitlines()]
+
+    def _report(self) -> Report:
+        verdict = "Allowed" if self.allowed else "Not allowed"
+        price = f"{self.currency} {float(self.total):.6g}, or {self.share:.1%} of the budget"
+        footer = ["Nothing was charged, and the registry was not read"]
+        return Report(
+            "", "Plan", f"{verdict}. It would cost {price}.", self._tables(), self._notes(), footer
+        )
+
+
+class Expectation(Public):
+    """What one request, at position `order`, is likely to say `of` a test, term or group."""
+
+    order: int
+    of: str
+    power: float | None
+    power_error: float | None
+    """The standard error of `power` from simulation."""
+    interval_width: float | None
+    """The median of upper minus lower, on the scale of the result's table."""
+    epsilon_needed: float | None
+    """For the wanted power; None if no epsilon reaches it with this many people."""
+
+
+class Plan(Quote):
+    """A quote, with what to expect if the analyst's assumptions hold."""
+
+    expected: tuple[Expectation, ...] = ()
+    wanted_power: float | None = None
+
+    @property
+    def power(self) -> float | None:
+        """The power of the first test or term."""
+        return self.expected[0].power if self.expected else None
+
+    @property
+    def epsilon_needed(self) -> float | None:
+        """The epsilon at which the first test or term has the wanted power."""
+        return self.expected[0].epsilon_needed if self.expected else None
+
+    def _tables(self) -> dict[str, Rows]:
+        rows = [
+            {"request": self.orders[row.order].analysis}
+            | row.model_dump(exclude={"order"}, exclude_none=True)
+            for row in self.expected
+        ]
+        return super()._tables() | ({"If the assumptions hold": rows} if rows else {})
+
+    def _notes(self) -> list[str]:
+        if self.wanted_power and self.power is not None and self.epsilon_needed is None:
+            return [
+                *super()._notes(),
+                f"No epsilon gives power {self.wanted_power:g} at this size.",
+            ]
+        return super()._notes()

@@ -57,7 +57,7 @@ class Policy(Rules):
             "analyses": f"Analysts may run: {listed(self.analyses)}.",
             "methods": f"The methods allowed are: {listed(self.methods or ())}.",
             "covariates": f"An analysis may use these columns: {listed(self.covariates or ())}.",
-            "filter_columns": f"A filter may use these columns: {listed(self.filter_columns or ())}.",
+            "filter_columns": f"A filter may use the columns: {listed(self.filter_columns or ())}.",
             "max_query_epsilon": f"One request may spend at most epsilon {self.max_query_epsilon}.",
             "max_dataset_epsilon": "All requests together may spend at most epsilon "
             f"{self.max_dataset_epsilon}, whatever the dataset's budget.",
