@@ -1,0 +1,106 @@
+"""Cox regression: the last Newton step, and a covariance that owns every source of error."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dpsurv_gateway.arrays import Flags, Floats
+from dpsurv_gateway.chains.follow_up import Design, WorkingModel
+from dpsurv_gateway.chains.residuals import tail_summand
+from dpsurv_gateway.chains.rounds import Rounds
+from dpsurv_gateway.estimation.cox_moments import Moments
+from dpsurv_gateway.estimation.cox_pilot import Plan, settle
+from dpsurv_gateway.estimation.cox_start import share_for, start
+
+# Trimming moves the estimate where the model does not fit, so a regression trims less than a test.
+_GENEROSITY = 1.1
+# Information under this many times its noise cannot be told from none.
+_WEAK = 2.5
+# How far off a coefficient is taken to be in such a direction, per standard deviation; and the
+# part of a term that may lie in such directions before it gets no interval at all.
+_WEAK_DISTANCE, _WEAK_PART = 0.4, 0.25
+TAIL_SHARE = 0.04
+# A tail starts this many standard deviations out, with people who hold this part of the most
+# information that trimming allows.
+_TAIL_START, _TAIL_PART = 2.0, 0.4
+# The standard deviation of the gap to the untrimmed fit, as a part of the coefficient: this much
+# for each unit of information in the tail, up to the second number.
+_GAP, _MAX_GAP = 0.8, 0.4
+
+
+class Fit(NamedTuple):
+    """Coefficients on the box scale."""
+
+    beta: Floats
+    covariance: Floats
+    noise: Floats
+    """The part of each variance that is privacy noise."""
+    determined: Flags
+    skewed: Flags
+    """The terms whose intervals were widened for a trimmed tail."""
+    converged: bool
+
+
+def fit(rounds: Rounds, design: Design) -> Fit:
+    first = start(rounds, design)
+    free, numeric = np.ones(len(design.terms), bool), ~first.binary
+    reserve = share_for(rounds.privacy, first.events / 1000, TAIL_SHARE) * numeric.any()
+    plan = Plan(free, rounds.remaining - reserve, _GENEROSITY)
+    moments, trims = settle(rounds, first, np.zeros(len(free)), plan)
+    result = _last_step(moments)
+    if not (trims and reserve):
+        return result
+    gap = numeric * _tail_gap(rounds, reserve, moments.model, moments.events) * result.beta
+    # A gap in one coefficient moves the others as their errors move with it.
+    variance = np.diag(result.covariance)
+    moves = result.covariance * (gap * result.determined / variance)
+    return result._replace(covariance=result.covariance + moves @ moves.T, skewed=gap**2 > variance)
+
+
+def _last_step(moments: Moments) -> Fit:
+    """With J the noisy information and d the distance still to go, the error of the step is
+
+    J^-1 (sampling error + score noise + (true information - J) d + curvature).
+    """
+    assert moments.information is not None
+    axes, sd = moments.model.axes, moments.information_sd
+    values, vectors = np.linalg.eigh(moments.information)
+    strong = values > max(_WEAK * sd, 1e-4 * moments.events, 0.5)
+    weak, values, vectors = vectors[:, ~strong], values[strong], vectors[:, strong]
+    step = vectors @ (vectors.T @ moments.score / values)
+    # As in Fieller's interval, the variance grows as the information nears its own noise.
+    inverse = vectors / np.sqrt(values**2 - 2 * sd**2) @ vectors.T
+    sampling = vectors / values @ vectors.T
+    noise = inverse @ moments.score_noise @ inverse
+    distance = step @ step + np.trace(noise) / 2 + weak.shape[1] * _WEAK_DISTANCE**2 / 2
+    noise += sd**2 * distance * inverse @ inverse
+    curvature = (step @ step / 2) ** 2 / len(step) ** 0.5
+    curvature += (step @ step) * min(math.log(moments.excess) ** 2, 1) / 10
+    rest = curvature * np.eye(len(step)) + _WEAK_DISTANCE**2 * weak @ weak.T
+    determined = ((weak.T @ axes) ** 2).sum(axis=0) < _WEAK_PART * (axes**2).sum(axis=0)
+    converged = bool(determined.all() and curvature * len(step) < np.trace(sampling + noise))
+    return Fit(
+        moments.model.beta + step @ axes,
+        axes.T @ (sampling + noise + rest) @ axes,
+        np.diag(axes.T @ noise @ axes),
+        determined,
+        np.zeros(len(step), bool),
+        converged,
+    )
+
+
+def _tail_gap(rounds: Rounds, share: float, model: WorkingModel, events: float) -> Floats:
+    """How far the untrimmed fit may lie from each coefficient, as a part of it.
+
+    A few people far out on a skewed covariate can move the ordinary fit by many standard errors,
+    and no private release can see them one by one. The nearer part of the same tail can be seen.
+    """
+    trim = model.trim
+    held = _TAIL_PART * trim.radius**2 * trim.leverage
+    if trim.norm == 1:
+        held /= 2
+    (counts,), noise = rounds.sum(tail_summand(model, _TAIL_START, held), share)
+    seen = np.sqrt(np.maximum(counts**2 - 4 * (noise.variance + 0.05 * np.abs(counts)), 0))
+    gap: Floats = np.minimum(_GAP * seen * max(held, _TAIL_START**2) / events, _MAX_GAP)
+    return gap
