@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from dpsurv_gateway import display
+from dpsurv_gateway.arrays import Floats
 from dpsurv_gateway.results import PRACTICE_MARK, Result
 
 # Okabe and Ito's colours, which readers with colour-blindness can tell apart.
@@ -44,10 +45,10 @@ class Curve(NamedTuple):
     """One group's curve and band, and its row of the at-risk table."""
 
     label: str
-    times: Sequence[float]
-    values: Sequence[float]
-    lower: Sequence[float]
-    upper: Sequence[float]
+    times: Floats
+    values: Floats
+    lower: Floats
+    upper: Floats
     at_risk: Sequence[str]
 
 
@@ -79,28 +80,23 @@ def _figure(result: Result, height: float) -> Figure:
 
 
 def curves(
-    result: Result,
-    groups: Sequence[Curve],
-    *,
-    ticks: Sequence[float],
-    x_label: str,
-    y_label: str,
-    top: float,
+    result: Result, groups: Sequence[Curve], ticks: Sequence[float], x_label: str, y_label: str
 ) -> Figure:
     """Curves with their bands, above the numbers at risk at the `ticks`."""
     with mpl.rc_context(_STYLE):
         table_height = _ROW_HEIGHT * len(groups)
         figure = _figure(result, 4.6 + table_height)
         axes, table = figure.subplots(2, height_ratios=(3.2, table_height))
-        lines = []
+        lines, top = [], _top(groups)
         for index, group in enumerate(groups):
             colour = _COLOURS[index % len(_COLOURS)]
-            axes.fill_between(group.times, group.lower, group.upper, color=colour, alpha=0.16, lw=0)
+            upper = group.upper.clip(max=2 * top)
+            axes.fill_between(group.times, group.lower, upper, color=colour, alpha=0.16, lw=0)
             dashes = _DASHES[index % len(_DASHES)]
             lines += axes.plot(group.times, group.values, color=colour, ls=dashes, lw=1.6)
             for tick, count in zip(ticks, group.at_risk, strict=True):
                 table.text(tick, index, count, ha="center", va="center", size=8)
-        span = (0, groups[0].times[-1])
+        span = (0, max(group.times[-1] for group in groups))
         axes.set(xlim=span, ylim=(0, top * 1.02), xticks=ticks, ylabel=y_label)
         axes.set_xlabel(display.printable(x_label))
         axes.grid(axis="y", color="0.92")
@@ -114,6 +110,12 @@ def curves(
         table.set(xlim=span, xticks=[], frame_on=False)
         table.set_title("Number at risk (noisy)", loc="left", size=8, fontweight="bold")
     return figure
+
+
+def _top(groups: Sequence[Curve]) -> float:
+    """The top of the axis: above the bands, unless one runs far off on its own."""
+    highest_value = max(group.values.max() for group in groups)
+    return float(min(max(group.upper.max() for group in groups), 1.5 * highest_value or 1.0))
 
 
 def _row_labels(axes: Axes, labels: Sequence[str], pad: float) -> None:

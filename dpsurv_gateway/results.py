@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from dpsurv_gateway import display
+from dpsurv_gateway.printed import Printed
 from dpsurv_gateway.privacy import NoiseKind
 from dpsurv_gateway.schema import Public
 
 if TYPE_CHECKING:
     import polars as pl
-    from rich.console import RenderableType
 
 PRACTICE_MARK = "PRACTICE: synthetic data, not the registry"
+EVERYONE = "all"  # the one group of a result that has no `by`
 
 
 def frame(rows: display.Rows) -> "pl.DataFrame":
@@ -37,7 +38,7 @@ class Cost(Public):
         return f"epsilon {self.epsilon:.12g}{delta}{rho}, {self.noise.capitalize()} noise"
 
 
-class Result(Public):
+class Result(Printed):
     """A release. The analysis fills in `notes`; the gateway stamps the other fields."""
 
     notes: tuple[str, ...] = ()
@@ -145,17 +146,6 @@ class Result(Public):
         return display.Report(
             warning, self.title(), self.finding(), self.tables(), self.notes, self._footer()
         )
-
-    def __str__(self) -> str:
-        return self._report().text()
-
-    __repr__ = __str__
-
-    def __rich__(self) -> "RenderableType":
-        return self._report().rich()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
 
 
 class TestResult(Result):
