@@ -34,7 +34,15 @@ class OverLimit(Refused):
 
 
 class NotPermitted(Refused):
-    """The request names a project or an approval that its actor cannot use."""
+    """The request names a project that its actor cannot use, or a steward has denied it."""
+
+
+class AwaitingApproval(Refused):
+    """The request is filed as `approval`. Sent again once a steward has approved it, it runs."""
+
+    def __init__(self, message: str, approval: int = 0) -> None:
+        super().__init__(message, "approval")
+        self.approval = approval
 
 
 class AttemptFailed(LedgerError):

@@ -1,0 +1,1 @@
+"""The ledger's Alembic revisions, installed as `dpsurv_migrations`."""
