@@ -25,7 +25,9 @@ from dpsurv_gateway.schema import Schema
 from dpsurv_gateway.terms import Term
 
 # The trace's share of the budget trades a surer threshold against noise in the statistic.
-TRACE_SHARE = {"laplace": 0.15, "gaussian": 0.1}
+TRACE_SHARE = 0.1
+# Noise scales added to the trace. Averaging over its noise alone lets the level reach 1.15 alpha.
+TRACE_MARGIN = 0.4
 
 
 def prepare_likelihood_ratio(
@@ -56,11 +58,10 @@ def prepare_score(
 ) -> Callable[[Rounds], TestResult]:
     """Reject `beta0` if the score's noisy norm is too large for the information's noisy trace."""
     CoxModel(schema, terms).rescaled(beta0)
-    share = TRACE_SHARE[privacy.kind]
 
     def run(rounds: Rounds) -> TestResult:
-        trace = rounds.release(make_information_trace(*rounds.space, terms, beta0), share)
-        norm = rounds.release(make_score_norm(*rounds.space, terms, beta0), 1 - share)
+        trace = rounds.release(make_information_trace(*rounds.space, terms, beta0), TRACE_SHARE)
+        norm = rounds.release(make_score_norm(*rounds.space, terms, beta0), 1 - TRACE_SHARE)
         statistic = float(norm.values[0])
         threshold, p_value = score_verdict(
             statistic, norm.noise, float(trace.values[0]), trace.noise, len(terms), alpha
@@ -79,7 +80,7 @@ def score_verdict(
     larger on average, so the ranks between are tried too.
     """
     rng = generator_for(norm)
-    traces = draw_nonnegative(trace, trace_noise, rng)
+    traces = draw_nonnegative(trace + TRACE_MARGIN * trace_noise.scale, trace_noise, rng)
     ranks = np.unique(np.minimum([1, 2, 4, terms], terms))[:, None]
     # Nested sums keep the ranks' draws alike, so their maximum adds little simulation error.
     squares = rng.chisquare(np.diff(ranks, axis=0, prepend=0), (len(ranks), DRAWS)).cumsum(axis=0)
