@@ -105,9 +105,9 @@ def _chunk_total(people: People, summand: Summand, norm: Literal[1, 2]) -> NDArr
         np.trunc(steps, out=steps)
         # The check that the proof rests on. It is exact, and false for NaN and infinity.
         steps[:, ~(_power_sum(steps, norm) <= LATTICE**norm)] = 0
-    widths = np.cumsum([len(block.values) for block in blocks])
-    parts = zip(np.split(steps, widths[:-1]), blocks, summand.sizes, strict=True)
-    return np.concatenate([_place(rows, block.start, size) for rows, block, size in parts])
+        widths = np.cumsum([len(block.values) for block in blocks])
+        parts = zip(np.split(steps, widths[:-1]), blocks, summand.sizes, strict=True)
+        return np.concatenate([_place(rows, block.start, size) for rows, block, size in parts])
 
 
 def _power_sum(columns: Floats, norm: Literal[1, 2]) -> Floats:
@@ -124,7 +124,7 @@ def _place(rows: Floats, start: Integers | None, size: int) -> NDArray[np.int64]
         total[: len(rows)] = rows.sum(axis=1)
     else:
         positions = size - len(rows) + 1
-        start = np.clip(start, 0, positions - 1).astype(np.intp, copy=False)
+        start = np.clip(start.astype(np.intp, copy=False), 0, positions - 1)
         for offset, row in enumerate(rows):
             total[offset : offset + positions] += np.bincount(start, row, positions)
     return total.astype(np.int64)
