@@ -15,7 +15,7 @@ from accountant.tables import datasets, projects
 _DATASET = select(*(datasets.c[field] for field in Dataset.model_fields)).where(
     datasets.c.name == bindparam("name")
 )
-_ALLOWANCES = select(projects.c.allowance, projects.c.spent).where(
+_ALLOWANCES = select(projects.c.name, projects.c.allowance).where(
     projects.c.account == bindparam("account"), projects.c.ends >= bindparam("today")
 )
 
@@ -42,6 +42,8 @@ class Accounts:
             name = _account_name(tx, source, account, known.account if known else dataset)
             held = _admit(tx, name, source, budget, dataset, actor)
             stated = {"account": name, "configured_epsilon": budget.epsilon}
+            # A figure that was stated before a steward raised the budget is stale, not an edit.
+            stale = known is None and tx.execute(select(datasets).filter_by(**stated)).first()
             if known is None:
                 first = {"name": dataset, "data_version": 1, "snapshot": 0}
                 tx.execute(datasets.insert(), {**first, **stated})
@@ -50,7 +52,7 @@ class Accounts:
             else:
                 return balance_of(tx, held)
             tx.append("dataset", actor, {"budget": budget}, dataset=dataset, account=name)
-            if budget.epsilon < held.epsilon:
+            if budget.epsilon < held.epsilon and not stale:
                 reason = "the configuration states a lower budget"
                 held = _amend(tx, "budget", held, dataset, actor, reason, epsilon=budget.epsilon)
             return balance_of(tx, held)
@@ -125,8 +127,9 @@ def account_of(tx: Transaction, dataset: str) -> Account:
 def allotted(tx: Transaction, account: Account) -> Decimal:
     """The unspent allowances of the account's projects. One that has ended gives its back."""
     rows = tx.execute(_ALLOWANCES, {"account": account.name, "today": tx.now.date()})
+    spent = account.spent_by_project()
     with localcontext(EXACT):
-        return plain(sum((max(row.allowance - row.spent, ZERO) for row in rows), ZERO))
+        return plain(sum((left(row.allowance, spent.get(row.name, ZERO)) for row in rows), ZERO))
 
 
 def left(whole: Decimal, *taken: Decimal) -> Decimal:

@@ -108,8 +108,8 @@ class Audit:
 
     def head(self) -> Head:
         """The newest entry, with a signed checkpoint. A ledger behind its anchor gets none."""
-        key = self._chain.key
         with self._chain.read() as tx:
+            key = self._chain.current_key(tx)
             at = tx.execute(select(entries.c.at).where(entries.c.seq == tx.head.seq)).scalar_one()
         checkpoint = key.pin("checkpoint", *tx.head)
         return Head(**tx.head._asdict(), at=at, public_key=key.public, checkpoint=checkpoint)

@@ -157,22 +157,23 @@ class Chain:
                 transaction = self._checked(connection, anchor)
                 if transaction.head.seq == 0:
                     self.begin(transaction)
-                elif self._key_of(transaction) and anchor is None:
+                elif anchor is None:
                     # A new replica looks just like a deleted anchor, so the auditor is told.
                     transaction.append("anchor", SYSTEM, {"file": self.anchor_file.path.name})
+                self.key = self.current_key(transaction)
                 reached = transaction.as_anchor()
             self.anchor_file.advance(reached)
 
     def begin(self, transaction: Transaction) -> None:
         """Write the first entry. Its random id keeps any two ledgers' chains apart."""
-        self.key = SigningKey.ensure(self.key_path)
-        first = {"ledger": secrets.token_hex(16), "public_key": self.key.public}
+        key = SigningKey.ensure(self.key_path)
+        first = {"ledger": secrets.token_hex(16), "public_key": key.public}
         transaction.append("created", SYSTEM, first)
 
     @cached_property
     def key(self) -> SigningKey:
         with self.read(checked=False) as transaction:
-            return self._key_of(transaction)
+            return self.current_key(transaction)
 
     @contextmanager
     def read(self, checked: bool = True) -> Iterator[Transaction]:
@@ -188,6 +189,8 @@ class Chain:
     def write(self) -> Iterator[Transaction]:
         with self.database.writing() as connection:
             transaction = self._checked(connection, self.anchor_file.read())
+            if transaction.anchor is None:
+                raise LedgerUnavailable("the ledger was opened only for audit, without an anchor")
             yield transaction
             reached = transaction.as_anchor()
         if reached == transaction.anchor:
@@ -213,12 +216,11 @@ class Chain:
             raise NeedsReconciling(f"{problem}. {HOW_TO_RECONCILE}")
         return transaction
 
-    def _key_of(self, transaction: Transaction) -> SigningKey:
+    def current_key(self, transaction: Transaction) -> SigningKey:
         key = SigningKey(self.key_path)
         if key.public != transaction.public_key():
             raise LedgerUnavailable(
                 f"{self.key_path.name} is not this ledger's signing key. Every replica needs the"
                 " same key file; if it is lost, reconcile with a new key."
             )
-        self.key = key
         return key

@@ -16,7 +16,7 @@ from accountant.errors import AwaitingApproval, Invalid, KeyReused, LedgerError,
 from accountant.projects import paying_project
 from accountant.records import Kind, Order, Project, Quote, Release, written
 from accountant.releases import release_for
-from accountant.tables import attempts, claims, projects
+from accountant.tables import attempts, claims
 
 _BY_KEY = (
     select(claims.c.entry, claims.c.request, attempts.c.id, attempts.c.state)
@@ -24,14 +24,14 @@ _BY_KEY = (
     .where(claims.c.key == bindparam("key"))
 )
 # The first release stays the answer, so that nobody's fresh draw changes another's results.
+# States sort as failed, lost, released, running, which lets the index find it in one step.
 _BY_QUESTION = (
     select(attempts.c.id, attempts.c.state)
-    .where(attempts.c.question == bindparam("question"))
+    .where(attempts.c.question == bindparam("question"), attempts.c.state >= "released")
     .where((attempts.c.state == "released") | (attempts.c.lease_until > bindparam("now")))
-    .order_by(attempts.c.state != "released", attempts.c.id)
+    .order_by(attempts.c.state, attempts.c.id)
     .limit(1)
 )
-_SPEND = projects.update().where(projects.c.name == bindparam("project"))
 _NEW_ATTEMPT, _NEW_CLAIM = attempts.insert(), claims.insert()
 
 
@@ -128,15 +128,11 @@ class Decision:
 
     def _pay(self, approval: int | None) -> Link:
         tx, order, cost = self._tx, self._order, self._order.price.amount
-        if tx.anchor is None:
-            raise Invalid("a ledger that was opened only for audit cannot be charged")
-        part, tally = f"{tx.anchor.id}:{self._account.name}", self._account.tally
-        tally = {**tally, part: EXACT.add(tally.get(part, ZERO), cost)}
-        account = self._account.model_copy(update={"tally": tally})
+        assert tx.anchor is not None
+        # Named for the account too, in case reconciling ever pours two accounts into one.
+        writer = f"{tx.anchor.id}.{digest(self._account.name)[:8]}"
+        account = self._account.charged(cost, writer, order.project)
         tx.save(account)
-        if self._project is not None:
-            spent = EXACT.add(self._project.spent, cost)
-            tx.execute(_SPEND, {"project": self._project.name, "spent": spent})
         charge = self._log(
             "charge",
             price=order.price,

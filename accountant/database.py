@@ -26,10 +26,11 @@ _MIGRATING = threading.Lock()
 HOW_TO_RECONCILE = (
     "Put the current ledger back, or have a steward reconcile this one (dpsurv audit reconcile)."
 )
-MISSING = f"the ledger is missing, though it has been used before. {HOW_TO_RECONCILE}"
+MISSING = f"the ledger is missing. {HOW_TO_RECONCILE}"
 # A driver's message can quote SQL, values or credentials, so only its gist is passed on.
 _CAUSES = {
     "is full": "its disk is full",
+    "diskfull": "its disk is full",
     "no space left": "its disk is full",
     "disk i/o": "its disk is full or failing",
     "is locked": "another process has held its lock for too long",
@@ -125,8 +126,8 @@ def _plain_faults() -> Iterator[None]:
         original = getattr(fault, "orig", fault)
         if isinstance(original, LedgerError):
             raise original from None
-        said = str(original).lower()
-        if "no such table" in said or getattr(original, "sqlstate", None) == "42P01":
+        said = f"{type(original).__name__} {original}".lower()
+        if "no such table" in said or "undefinedtable" in said:
             raise NeedsReconciling(MISSING) from None
         unknown = f"its storage reported {type(original).__name__}"
         cause = next((cause for sign, cause in _CAUSES.items() if sign in said), unknown)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import Table, func, select
@@ -11,7 +10,8 @@ from accountant import tables
 from accountant.chain import Transaction, hashed_form
 from accountant.encoding import digest
 from accountant.errors import VerificationFailed
-from accountant.records import Json, Project, Record, Token, User, Verified, written
+from accountant.projects import all_projects
+from accountant.records import Json, Record, Token, User, Verified, written
 from accountant.signing import Pin, parse_public_key
 from accountant.tables import attempts, claims, entries
 from accountant.users import TOKEN_ID_LENGTH
@@ -35,7 +35,7 @@ def verify_live(tx: Transaction, public_key: str | None, pins: Iterable[str]) ->
         _walk(tx, history)
         verified = history.verified()
         _compare_tables(tx, history)
-    except (ValueError, ArithmeticError, TypeError):
+    except (ValueError, ArithmeticError, LookupError, TypeError):
         raise VerificationFailed(f"a row read after entry {history.seq} is malformed") from None
     if trusted not in (None, parse_public_key(history.keys[-1])):
         raise VerificationFailed("the ledger's signing key is not this public key")
@@ -90,6 +90,7 @@ def _agrees(entry: Json, row: Any, history: History) -> bool:
                 (row.state, digest(row.result)) == ("released", detail["result"])
                 and row.released_at == datetime.fromisoformat(entry["at"])
                 and receipt[:3] == ("receipt", entry["seq"], entry["hash"])
+                and receipt.signed_by(history.keys)
             )
         case "failed":
             return bool(row.state == "failed")
@@ -110,10 +111,11 @@ def _compare_tables(tx: Transaction, history: History) -> None:
     implied = {name: (terms, history.spent[name]) for name, terms in history.terms.items()}
     _compare("the balance of account", balances, implied)
     allowances = {
-        name: {**project, "spent": written(history.project_spent.get(name, Decimal(0)))}
+        name: {**project, "spent": written(history.project_spent[project["account"], name])}
         for name, project in history.projects.items()
     }
-    _compare("project", _records(tx, tables.projects, Project), allowances)
+    held = {project.name: project.model_dump(mode="json") for project in all_projects(tx)}
+    _compare("project", held, allowances)
     _compare("user", _records(tx, tables.users, User), history.users)
     _compare("token", _records(tx, tables.tokens, Token), history.tokens)
     hashes = {row.id: row.hash[:TOKEN_ID_LENGTH] for row in tx.execute(select(tables.tokens))}

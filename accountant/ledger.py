@@ -11,7 +11,8 @@ from accountant.attempts import Attempt, mark_lost, wait_for
 from accountant.audit import Audit
 from accountant.chain import Chain, Link, utc_now
 from accountant.charging import Decision, Unfinished
-from accountant.errors import LedgerError
+from accountant.encoding import MAX_NAME, jsonable
+from accountant.errors import Invalid, LedgerError
 from accountant.projects import Projects
 from accountant.records import Order, PolicyVersion, Quote, Release
 from accountant.releases import Releases
@@ -113,9 +114,14 @@ class Ledger:
         policy: PolicyVersion | None = None,
     ) -> None:
         """Log a refusal that the caller made. The ledger logs its own."""
-        detail = {"request": request, "policy": policy, "rule": rule, "message": message}
+        try:
+            detail = jsonable({"request": request, "message": message})
+        except Invalid as fault:
+            # What makes a request invalid must not keep its refusal out of the record.
+            detail = {"request": {}, "message": str(fault)}
+        detail |= {"policy": policy, "rule": rule}
         with self._chain.write() as tx:
-            tx.append("refusal", actor, detail, dataset=dataset, project=project)
+            tx.append("refusal", actor, detail, dataset=_tamed(dataset), project=_tamed(project))
 
     def note(self, act: str, *, actor: str, dataset: str | None = None, **detail: object) -> None:
         """Log any other act, such as a load that failed. Give it public values only."""
@@ -131,3 +137,7 @@ class Ledger:
             if not isinstance(outcome, Unfinished):
                 return outcome
             wait_for(self._chain, outcome.attempt)
+
+
+def _tamed(name: str | None) -> str | None:
+    return name and (name if name.isprintable() else ascii(name))[:MAX_NAME]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
+from typing import Any
 
 from sqlalchemy import bindparam, select
 
@@ -51,10 +52,11 @@ class Projects:
                 ends=ends,
                 epsilon=exact_epsilon(epsilon),
                 allowance=account.budget.amount(epsilon),
-                spent=ZERO,
+                # Not zero if a restore forgot the project and reconciling recovered its spend.
+                spent=account.spent_by_project().get(name, ZERO),
             )
-            require_room(tx, account, project.allowance, ZERO, "an allowance")
-            tx.execute(projects.insert(), project.model_dump())
+            require_room(tx, account, project.remaining, ZERO, "an allowance")
+            tx.execute(projects.insert(), project.model_dump(exclude={"spent"}))
             return _logged(tx, actor, "added", project)
 
     def change(
@@ -86,7 +88,8 @@ class Projects:
                 change["allowance"] = account.budget.amount(epsilon)
             project = before.model_copy(update=change)
             require_room(tx, account, _held(tx, project), _held(tx, before), "an allowance")
-            tx.execute(projects.update().where(projects.c.name == name), project.model_dump())
+            row = project.model_dump(exclude={"spent"})
+            tx.execute(projects.update().where(projects.c.name == name), row)
             return _logged(tx, actor, "changed", project)
 
     def get(self, name: str) -> Project:
@@ -96,12 +99,15 @@ class Projects:
     def all(self, *, member: str | None = None, dataset: str | None = None) -> list[Project]:
         """Projects by name, including those that have ended."""
         with self._chain.read() as tx:
-            rows = tx.execute(select(projects).order_by("name")).all()
-        return [
-            Project(**row._asdict())
-            for row in rows
-            if member in (None, *row.members) and dataset in (None, row.dataset)
-        ]
+            return [
+                project
+                for project in all_projects(tx)
+                if member in (None, *project.members) and dataset in (None, project.dataset)
+            ]
+
+
+def all_projects(tx: Transaction) -> list[Project]:
+    return [_record(tx, row) for row in tx.execute(select(projects).order_by("name")).all()]
 
 
 def paying_project(tx: Transaction, order: Order, account: Account) -> Project | None:
@@ -127,7 +133,12 @@ def paying_project(tx: Transaction, order: Order, account: Account) -> Project |
 
 def _find(tx: Transaction, name: str) -> Project | None:
     row = tx.execute(_PROJECT, {"name": name}).first()
-    return None if row is None else Project(**row._asdict())
+    return None if row is None else _record(tx, row)
+
+
+def _record(tx: Transaction, row: Any) -> Project:
+    spent = tx.accounts[row.account].spent_by_project().get(row.name, ZERO)
+    return Project(**row._asdict(), spent=spent)
 
 
 def _project_of(tx: Transaction, name: str) -> Project:
@@ -146,6 +157,6 @@ def _members(tx: Transaction, names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _logged(tx: Transaction, actor: str, act: str, project: Project) -> Project:
-    where = {"dataset": project.dataset, "account": project.account, "project": project.name}
-    tx.append("project", actor, {"act": act, "project": project}, **where, cost=None, at=None)
+    where = project.model_dump(include={"dataset", "account"})
+    tx.append("project", actor, {"act": act, "project": project}, project=project.name, **where)
     return project

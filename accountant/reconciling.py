@@ -10,7 +10,7 @@ from accountant.approvals import void_unused
 from accountant.chain import Chain, Transaction
 from accountant.encoding import checked_reason
 from accountant.errors import Invalid
-from accountant.records import Account, Reconciled, written
+from accountant.records import Account, Reconciled
 from accountant.signing import SigningKey
 from accountant.users import revoke_tokens
 
@@ -62,7 +62,9 @@ def reconcile(
 def _adopt_key(tx: Transaction, key: SigningKey, actor: str, reason: str) -> bool:
     if key.public == tx.public_key():
         return False
-    tx.append("key", actor, {"public_key": key.public, "reason": reason})
+    # The new key vouches for the history it takes over, and so for the keys named there.
+    taken_over = key.pin("checkpoint", *tx.head)
+    tx.append("key", actor, {"public_key": key.public, "checkpoint": taken_over, "reason": reason})
     return True
 
 
@@ -78,7 +80,8 @@ def _restore(
             if merged != tx.accounts.get(held.name):
                 recovered[held.name] = cost = left(merged.spent, held.spent)
                 tx.save(merged)
-                detail = {**merged.terms(), "spent": written(merged.spent)}
+                totals = {"spent": merged.spent, "projects": merged.spent_by_project()}
+                detail = {**merged.terms(), **totals}
                 tx.append("recovered", actor, detail, account=held.name, cost=cost)
     return Reconciled(
         problem=problem,
@@ -104,8 +107,7 @@ def _heirs(tx: Transaction, known: Account) -> list[Account]:
 def _merged(held: Account, known: Account) -> Account:
     if held.delta != known.delta:
         # Spend in another currency cannot be carried over, so all of the budget counts as spent.
-        forfeit = {"forfeit": held.budget.total} if known.spent else {}
-        return held.model_copy(update={"tally": {**held.tally, **forfeit}})
+        return held.charged(left(held.budget.total, held.spent), "forfeit") if known.spent else held
     parts = {**held.tally, **known.tally}
     return held.model_copy(
         update={

@@ -136,7 +136,11 @@ class Account(Record):
     reserve: Amount = ZERO
     sources: tuple[str, ...] = ()
     tally: dict[str, Amount] = {}
-    """Spend by the anchor it went through. Each part only grows, so two histories merge exactly."""
+    """Spend by "writer:project", where a writer is the anchor that the charge went through.
+
+    A writer stops if the ledger forgets its charges, so its parts only ever grow. The larger of
+    each part therefore merges any two histories of the account exactly.
+    """
 
     @property
     def budget(self) -> Budget:
@@ -146,6 +150,18 @@ class Account(Record):
     def spent(self) -> Decimal:
         with localcontext(EXACT):
             return plain(sum(self.tally.values(), ZERO))
+
+    def spent_by_project(self) -> dict[str, Decimal]:
+        spent: dict[str, Decimal] = {}
+        for part, amount in self.tally.items():
+            if project := part.partition(":")[2]:
+                spent[project] = plain(EXACT.add(spent.get(project, ZERO), amount))
+        return spent
+
+    def charged(self, cost: Decimal, writer: str, project: str | None = None) -> "Account":
+        part = f"{writer}:{project or ''}"
+        tally = {**self.tally, part: EXACT.add(self.tally.get(part, ZERO), cost)}
+        return self.model_copy(update={"tally": tally})
 
     def terms(self) -> Json:
         """What an entry records whenever a steward changes the account."""

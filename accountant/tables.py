@@ -133,7 +133,7 @@ attempts = Table(
     Column("result", JSON(none_as_null=True)),
     Column("released_at", Moment),
     Column("receipt", Text),
-    Index("ledger_attempts_question", "question"),
+    Index("ledger_attempts_question", "question", "state", "id"),
     Index("ledger_attempts_period", "account", "actor", "counted_at", "id"),
     Index(
         "ledger_attempts_lease",
@@ -191,7 +191,6 @@ projects = Table(
     Column("ends", Date, nullable=False),
     Column("epsilon", Exact, nullable=False),
     Column("allowance", Exact, nullable=False),
-    Column("spent", Exact, nullable=False),
 )
 
 approvals = Table(

@@ -8,7 +8,7 @@ from typing import Any
 
 from accountant.amounts import EXACT, ZERO, Budget
 from accountant.encoding import GENESIS, digest
-from accountant.errors import Invalid, VerificationFailed
+from accountant.errors import VerificationFailed
 from accountant.records import AccountTotal, Json, Verified
 from accountant.signing import Pin, parse_public_key
 
@@ -65,7 +65,7 @@ class History:
         self.actor_totals: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
         self.datasets: dict[str, Json] = {}
         self.projects: dict[str, Json] = {}
-        self.project_spent: dict[str, Decimal] = defaultdict(Decimal)
+        self.project_spent: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
         self.users: dict[str, Json] = {}
         self.tokens: dict[str, Json] = {}
         self.approvals: dict[int, str] = {}
@@ -81,7 +81,7 @@ class History:
         try:
             self._link(entry)
             self._apply(entry)
-        except (*_MALFORMED, Invalid):
+        except _MALFORMED:
             raise VerificationFailed(f"the entry after {self.seq} is malformed") from None
         self.seq, self.hash, self._last_at = entry["seq"], entry["hash"], entry["at"]
         self.counts[entry["kind"]] += 1
@@ -135,13 +135,21 @@ class History:
         kind, detail, account = entry["kind"], entry["detail"], entry["account"]
         self._require((kind == "created") == (self.seq == 0), "is out of place")
         match kind:
-            case "created" | "key":
+            case "created":
                 parse_public_key(detail["public_key"])
                 self.keys.append(detail["public_key"])
-            case "account" | "budget" | "reserve" | "recovered":
+            case "key":
+                pin = Pin.parse(detail["checkpoint"])
+                vouched = pin.hash == self.hash and pin.signed_by([detail["public_key"]])
+                self._require(vouched, "names a key that did not sign for the entries before it")
+                self.keys.append(detail["public_key"])
+            case "account" | "budget" | "reserve":
                 self._set_terms(account, detail)
-                if kind == "recovered":
-                    self._spend(account, Decimal(entry["cost"]), detail)
+            case "recovered":
+                self._set_terms(account, detail)
+                self._spend(account, Decimal(entry["cost"]), detail)
+                for project, spent in detail["projects"].items():
+                    self.project_spent[account, project] = Decimal(spent)
             case "dataset":
                 first = {"data_version": 1, "snapshot": 0}
                 self.datasets.setdefault(entry["dataset"], first)["account"] = account
@@ -191,8 +199,9 @@ class History:
         actor = account, entry["actor"]
         self.actor_totals[actor] = EXACT.add(self.actor_totals[actor], cost)
         if project is not None:
-            self.project_spent[project] = EXACT.add(self.project_spent[project], cost)
-            within = self.project_spent[project] <= Decimal(self.projects[project]["allowance"])
+            spent = EXACT.add(self.project_spent[account, project], cost)
+            self.project_spent[account, project] = spent
+            within = spent <= Decimal(self.projects[project]["allowance"])
             self._require(within, "spends past its project's allowance")
         if (approval := detail["approval"]) is not None:
             self._require(self.approvals.get(approval) == "approved", "lacks an unused approval")

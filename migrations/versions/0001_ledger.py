@@ -84,7 +84,7 @@ def _create_budgets() -> None:
     op.create_table(
         "ledger_projects",
         _key("name"),
-        *_required(Text, "dataset", "account", "protocol", "epsilon", "allowance", "spent"),
+        *_required(Text, "dataset", "account", "protocol", "epsilon", "allowance"),
         *_required(JSON, "members"),
         *_required(Date, "ends"),
     )
@@ -98,7 +98,7 @@ def _create_requests() -> None:
         *_optional(Text, "lease_until", "released_at", "receipt"),
         *_optional(JSON, "result"),
     )
-    _index("ledger_attempts", "question", "question")
+    _index("ledger_attempts", "question", "question", "state", "id")
     _index("ledger_attempts", "period", "account", "actor", "counted_at", "id")
     leased = text("lease_until IS NOT NULL")
     _index("ledger_attempts", "lease", "lease_until", sqlite_where=leased, postgresql_where=leased)
