@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal, Self
 
 import numpy as np
@@ -34,6 +35,10 @@ class Groups:
     @property
     def _crossed(self) -> int:
         return math.prod(len(factor.levels) for factor in self.factors)
+
+    def labels(self) -> tuple[str, ...]:
+        """The levels of each cell in the whole cross."""
+        return tuple(map(", ".join, product(*(factor.levels for factor in self.factors))))
 
     def pooled(self) -> Self:
         return replace(self, merged=True)

@@ -23,7 +23,13 @@ _FINEST = 4e-6
 # The prior on the log hazard against log time: the spread of its slope, which is a Weibull shape
 # less 1, and of that slope's drift over one unit of log time. Wider follows noise; narrower, bias.
 _SLOPE_SD, _DRIFT_SD = 0.8, 0.5
-_FIT_STEPS = 10
+# The same for its level, around what the counts alone suggest.
+_LEVEL_SD = 1.5
+_FIT_STEPS = 15
+# A number at risk is half believed at this many noise deviations.
+_CREDIBLE = 2.0
+# The share of people taken to be at risk where noise hides the number.
+_TYPICAL_AT_RISK = 0.4
 
 
 @dataclass(frozen=True)
@@ -115,27 +121,40 @@ def _pilot(table: LifeTable, schema: Schema, counts: Floats, count_variance: flo
     ends = np.append(0, table.edges[1:] + _head_start(schema))
     present = np.maximum(table.at_risk[0] - events / 2, np.maximum(events, 0) / 2) + 0.1
     log_time = _mean_log(ends)
+    count_sd = float(np.sqrt((1 - weight) * count_variance))
+    # As if people were followed for half the horizon on average.
+    level = np.log(2 * (total + count_sd) / (people + 2 * count_sd) / schema.horizon)
     log_rate = _smooth_log_rate(
-        log_time, np.diff(ends), events, present, event_variance, table.at_risk_variance
+        log_time, np.diff(ends), events, present, event_variance, table.at_risk_variance, level
     )
 
     times = np.union1d(public_grid(schema.horizon, schema.resolution, KNOTS), table.edges)
     fine_ends = np.append(0, times + _head_start(schema))[0 if schema.resolution else 1 :]
     steps = np.exp(_extended(_mean_log(fine_ends), log_time, log_rate)) * np.diff(fine_ends)
     steps = steps if schema.resolution else np.append(0, steps)
-    # A number at risk that noise alone could explain counts for little.
-    credible = present**3 / (present**2 + table.at_risk_variance)
-    at_risk = np.interp(times, (table.edges[1:] + table.edges[:-1]) / 2, credible)
-    expected = np.cumsum(steps * at_risk)
-    return Pilot(
-        people,
-        total,
-        float(np.sqrt((1 - weight) * count_variance)),
-        times,
-        np.cumsum(steps),
-        at_risk,
-        expected / expected[-1],
-    )
+    at_risk, event_share = _follow_up(table, present, people, times, steps)
+    return Pilot(people, total, count_sd, times, np.cumsum(steps), at_risk, event_share)
+
+
+def _follow_up(
+    table: LifeTable, present: Floats, people: float, times: Floats, steps: Floats
+) -> tuple[Floats, Floats]:
+    """The number at risk at `times`, and the share of events by then, from the hazard's steps."""
+    # A number at risk that noise could explain counts for little: past the true end of follow-up
+    # the extended hazard would make many events of it. If noise would hide a typical number too,
+    # that stands in for it.
+    doubt = (_CREDIBLE**2 * table.at_risk_variance) ** 2
+    typical = _TYPICAL_AT_RISK * people
+    seen, hidden = present**4 / (present**4 + doubt), doubt / (typical**4 + doubt)
+    believed = seen * present + (1 - seen) * hidden**2 * typical
+    interval = np.searchsorted(table.edges[1:], times)
+    between = np.interp(times, (table.edges[1:] + table.edges[:-1]) / 2, believed)
+    at_risk = between * (seen + (1 - seen) * hidden)[interval]
+    expected = steps * at_risk
+    most = np.maximum(table.events + table.competing, 0)[0] + table.noise.variance**0.5
+    expected *= (most / np.maximum(np.bincount(interval, expected), most))[interval]
+    share = np.cumsum(expected)
+    return at_risk, share / share[-1]
 
 
 def _mean_log(ends: Floats) -> Floats:
@@ -157,26 +176,23 @@ def _smooth_log_rate(
     present: Floats,
     event_variance: float,
     present_variance: Floats,
+    level: float,
 ) -> Floats:
     """The log hazard rate in each interval, by penalised least squares on the noisy events.
 
-    Where noise drowns the data, this falls back to a Weibull hazard and then to a constant one.
+    Where noise drowns the data, this falls back to a Weibull hazard and then to `level`.
     """
     gaps = np.diff(log_time)
     slopes = np.diff(np.eye(len(events)), axis=0) / gaps[:, None]
     drifts = np.diff(slopes, axis=0) / np.sqrt((gaps[1:] + gaps[:-1]) / 2)[:, None]
     mean_slope = gaps @ slopes / max(gaps.sum(), 1)
     penalty = drifts.T @ drifts / _DRIFT_SD**2 + np.outer(mean_slope, mean_slope) / _SLOPE_SD**2
-    exposure = present * widths
-    credible = present**2 / (present**2 + present_variance)
-    level = np.log(max(events.sum(), event_variance**0.5, 1) / (exposure @ credible + widths[0]))
+    ridge = 1 / (_LEVEL_SD**2 * len(events))
     log_rate = np.full(len(events), level)
     for _ in range(_FIT_STEPS):
         risk = np.exp(log_rate) * widths
         mean = risk * present
         weight = mean / (event_variance + mean + risk**2 * present_variance + 0.1)
-        # The ridge holds the level when there are no events at all.
-        ridge = 0.1 / len(events)
         gradient = weight * (events - mean) - penalty @ log_rate - ridge * (log_rate - level)
         step = np.linalg.solve(penalty + np.diag(weight * mean + ridge), gradient)
         log_rate += step.clip(-1, 1)
