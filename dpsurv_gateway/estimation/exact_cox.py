@@ -1,5 +1,6 @@
 """The Cox likelihood-ratio and score tests on the classical statistics: `method="exact"`."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -28,6 +29,8 @@ from dpsurv_gateway.terms import Term
 TRACE_SHARE = 0.1
 # Noise scales added to the trace. Averaging over its noise alone lets the level reach 1.15 alpha.
 TRACE_MARGIN = 0.4
+# From about here the noise is ten times that at beta = 0, and the result says why.
+NOTED_HAZARD_RATIO = 20
 
 
 def prepare_likelihood_ratio(
@@ -40,7 +43,9 @@ def prepare_likelihood_ratio(
 ) -> Callable[[Rounds], TestResult]:
     """Choose `beta1` if the noisy log ratio is positive or, given `alpha`, test at that level."""
     model = CoxModel(schema, terms)
-    model.contrast(model.rescaled(beta0), model.rescaled(beta1))
+    null, alternative = model.rescaled(beta0), model.rescaled(beta1)
+    model.contrast(null, alternative)
+    notes = _notes(max(model.span(null), model.span(alternative)))
 
     def run(rounds: Rounds) -> TestResult:
         ratio = rounds.release(make_log_likelihood_ratio(*rounds.space, terms, beta0, beta1), 1)
@@ -48,7 +53,7 @@ def prepare_likelihood_ratio(
         threshold, p_value = (
             likelihood_ratio_verdict(statistic, ratio.noise, alpha) if alpha else (0.0, None)
         )
-        return _result("Cox likelihood-ratio test", statistic, threshold, p_value, alpha)
+        return _result("Cox likelihood-ratio test", statistic, threshold, p_value, alpha, notes)
 
     return run
 
@@ -57,7 +62,8 @@ def prepare_score(
     terms: Sequence[Term], beta0: Sequence[float], alpha: float, schema: Schema, privacy: Privacy
 ) -> Callable[[Rounds], TestResult]:
     """Reject `beta0` if the score's noisy norm is too large for the information's noisy trace."""
-    CoxModel(schema, terms).rescaled(beta0)
+    model = CoxModel(schema, terms)
+    notes = _notes(model.span(model.rescaled(beta0)))
 
     def run(rounds: Rounds) -> TestResult:
         trace = rounds.release(make_information_trace(*rounds.space, terms, beta0), TRACE_SHARE)
@@ -66,7 +72,7 @@ def prepare_score(
         threshold, p_value = score_verdict(
             statistic, norm.noise, float(trace.values[0]), trace.noise, len(terms), alpha
         )
-        return _result("Cox score test", statistic, threshold, p_value, alpha)
+        return _result("Cox score test", statistic, threshold, p_value, alpha, notes)
 
     return run
 
@@ -88,8 +94,23 @@ def score_verdict(
     return simulated_verdict(norm, null, alpha)
 
 
+def _notes(log_hazard_ratio: float) -> tuple[str, ...]:
+    if log_hazard_ratio <= math.log(NOTED_HAZARD_RATIO):
+        return ()
+    return (
+        f"Within the declared bounds these coefficients allow a hazard ratio of "
+        f"{math.exp(log_hazard_ratio):.3g} between two people. The exact method's noise grows with "
+        'it, so the test has little power; method="bounded" does not pay for it.',
+    )
+
+
 def _result(
-    test: str, statistic: float, threshold: float, p_value: float | None, alpha: float | None
+    test: str,
+    statistic: float,
+    threshold: float,
+    p_value: float | None,
+    alpha: float | None,
+    notes: tuple[str, ...],
 ) -> TestResult:
     return TestResult(
         test=test,
@@ -102,4 +123,5 @@ def _result(
         null_hypothesis="the coefficients are beta0",
         ties="Breslow",
         grid="none, times as recorded",
+        notes=notes,
     )

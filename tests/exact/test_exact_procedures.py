@@ -130,3 +130,11 @@ def test_a_tree_that_does_not_fit_its_grid_is_refused():
     fields = site_curve(draw(1000), LAPLACE).model_dump()
     with pytest.raises(ValidationError, match="do not fit"):
         HazardTree(**fields | {"nodes": fields["nodes"][1:]})
+
+
+def test_a_result_says_when_its_coefficients_make_it_noisy():
+    near, far = (
+        run(prepare_score(TERMS, [b], 0.05, SCHEMA, LAPLACE), LAPLACE, draw(9)) for b in (1, -5)
+    )
+    assert near.notes == ()
+    assert "hazard ratio of 148" in far.notes[0]

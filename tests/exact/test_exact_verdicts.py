@@ -67,7 +67,9 @@ def test_the_score_threshold_allows_for_both_noises(kind, spread, trace, trace_s
     knots = trace + trace_scale * np.linspace(-8, 8, 100)
     noises = Noise(kind, 1), Noise(kind, trace_scale)
     thresholds = [score_verdict(rng.random(), noises[0], t, noises[1], 3, 0.05)[0] for t in knots]
-    norms = np.sqrt(trace * rng.chisquare(1, (runs, 3)) @ spread) + law.rvs(0, 1, runs, random_state=rng)
+    norms = np.sqrt(trace * rng.chisquare(1, (runs, 3)) @ spread) + law.rvs(
+        0, 1, runs, random_state=rng
+    )
     traces = law.rvs(trace, trace_scale, runs, random_state=rng)
     level = np.mean(norms > np.interp(traces, knots, thresholds))
     assert level < 0.054
