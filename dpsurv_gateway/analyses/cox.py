@@ -16,7 +16,6 @@ from dpsurv_gateway.errors import InvalidRequest, quoted
 from dpsurv_gateway.estimation import cox_request
 from dpsurv_gateway.estimation.cox_fit import Fit, fit
 from dpsurv_gateway.estimation.cox_null import Null
-from dpsurv_gateway.estimation.cox_pilot import MAX_PILOTS
 from dpsurv_gateway.privacy import NoiseKind, Privacy
 from dpsurv_gateway.requests import Names, Request
 from dpsurv_gateway.results import Result
@@ -65,7 +64,7 @@ class CoxRequest(Request):
     def seconds(self, schema: Schema) -> float:
         design = self.design(schema)
         terms = len(design.terms)
-        return cox_request.seconds(schema, terms, terms, MAX_PILOTS + 1, design.stratum_count)
+        return cox_request.seconds(schema, terms, terms, 5, design.stratum_count)
 
 
 class Coefficient(Public):

@@ -10,7 +10,6 @@ from dpsurv_gateway.chains.follow_up import Design
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.errors import InvalidRequest, quoted
 from dpsurv_gateway.estimation import cox_request
-from dpsurv_gateway.estimation.cox_pilot import MAX_PILOTS
 from dpsurv_gateway.estimation.cox_request import Coefficients, coefficients, in_words, on_box
 from dpsurv_gateway.estimation.cox_tests import likelihood_ratio_test
 from dpsurv_gateway.privacy import Privacy
@@ -39,7 +38,7 @@ class LikelihoodRatioRequest(Request):
 
     def seconds(self, schema: Schema) -> float:
         terms = len(coefficients(self.beta0, schema))
-        return cox_request.seconds(schema, terms, 1, MAX_PILOTS + 1)
+        return cox_request.seconds(schema, terms, 1, 5)
 
 
 def prepare(

@@ -10,7 +10,6 @@ from dpsurv_gateway.chains.follow_up import Design
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.errors import InvalidRequest
 from dpsurv_gateway.estimation import cox_request
-from dpsurv_gateway.estimation.cox_pilot import MAX_PILOTS
 from dpsurv_gateway.estimation.cox_request import Coefficients, coefficients, in_words, on_box
 from dpsurv_gateway.estimation.cox_tests import score_test
 from dpsurv_gateway.privacy import Privacy
@@ -38,7 +37,7 @@ class ScoreRequest(Request):
 
     def seconds(self, schema: Schema) -> float:
         terms = len(self.design(schema).terms)
-        return cox_request.seconds(schema, terms, terms, MAX_PILOTS + 1)
+        return cox_request.seconds(schema, terms, terms, 5)
 
 
 def prepare(

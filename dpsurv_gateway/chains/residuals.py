@@ -4,7 +4,7 @@ Every bound here follows from `Trim`, so the bounded sum has no need to shrink a
 for the statistics alone: privacy holds whatever these functions return.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from dpsurv_gateway.arrays import Floats
 from dpsurv_gateway.chains.bounded_sum import Block, Summand
 from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.follow_up import Design, FollowUp, TimeFunctions, WorkingModel
+from dpsurv_gateway.privacy import Noise
 
 # The weight of plain exposure beside exposure times covariates, per unit of their radius.
 _EXPOSURE_WEIGHT = 0.4
-# Demands are counted in bins that each span this ratio, up to 2^20.
-DEMAND_RATIO, DEMAND_BINS = 2**0.25, 80
 
 
 class Parts(NamedTuple):
@@ -28,7 +27,22 @@ class Parts(NamedTuple):
     information: float
 
 
-def location_summand(design: Design, rows: Floats, centre: Floats, norm: Literal[1, 2]) -> Summand:
+class Sums(NamedTuple):
+    """The noisy moments, back on their own scales."""
+
+    score: Floats
+    residuals: Floats
+    """(strata, knots)"""
+    exposure: Floats
+    """(strata, knots)"""
+    risk_set: Floats
+    """(strata, knots, covariates)"""
+    products: Floats | None
+    sd: Parts
+    exposure_sd: float
+
+
+def location_summand(design: Design, rows: Floats, centre: Floats, bound: float) -> Summand:
     """How far each of `rows @ terms - centre` lies above 0, then below 0, up to 1.
 
     The two give both a mean and a spread, for the sensitivity of one.
@@ -38,7 +52,7 @@ def location_summand(design: Design, rows: Floats, centre: Floats, norm: Literal
         x = design.project(people, rows, centre)
         return [Block(x.clip(0, 1)), Block((-x).clip(0, 1))]
 
-    return Summand(blocks, (len(rows), len(rows)), len(rows) ** (1 / norm))
+    return Summand(blocks, (len(rows), len(rows)), bound)
 
 
 class MomentSums:
@@ -69,6 +83,26 @@ class MomentSums:
         sizes = (width, strata * knots, strata * knots * (1 + width))
         pairs = (width * (width + 1) // 2,) if shares.information else ()
         self.summand = Summand(self._blocks, sizes + pairs)
+
+    def read(self, blocks: list[Floats], noise: Noise) -> Sums:
+        score, residuals, risk_set, *packed = map(np.divide, blocks, self.scales)
+        sd = Parts(*(noise.variance**0.5 / scale if scale else np.inf for scale in self.scales))
+        strata, width = len(self._model.hazard), len(score)
+        risk_set = risk_set.reshape(strata, -1, 1 + width)
+        products = None
+        if packed:
+            upper = np.zeros((width, width))
+            upper[np.triu_indices(width, 1)] = packed[0][width:] / self.off_diagonal
+            products = upper + upper.T + np.diag(packed[0][:width])
+        return Sums(
+            score,
+            residuals.reshape(strata, -1),
+            risk_set[..., 0] / self.exposure_weight,
+            risk_set[..., 1:],
+            products,
+            sd,
+            sd.risk_set / self.exposure_weight,
+        )
 
     def _blocks(self, people: People) -> list[Block]:
         follow, scales = FollowUp(people, self._model), self.scales
@@ -118,19 +152,6 @@ def variance_summand(model: WorkingModel, direction: Floats, mean: Floats, bound
         return [Block((follow.weight * (x * (x * follow.expected - 2 * first) + second))[None])]
 
     return Summand(blocks, (1,), bound)
-
-
-def demand_summand(model: WorkingModel) -> Summand:
-    """Histograms of the reach, and of the leverage, that would leave each person untrimmed."""
-
-    def blocks(people: People) -> list[Block]:
-        follow = FollowUp(people, model)
-        size = model.trim.size(follow.x)
-        reach = size * np.maximum(follow.untrimmed_expected() / model.trim.depth, 1)
-        bins = np.log([reach, reach * size]) / np.log(DEMAND_RATIO)
-        return [Block(np.ones((1, len(people))), row.astype(np.intp)) for row in bins]
-
-    return Summand(blocks, (DEMAND_BINS, DEMAND_BINS), 2 ** (1 / model.trim.norm))
 
 
 def tail_summand(model: WorkingModel, far: float, information: float) -> Summand:

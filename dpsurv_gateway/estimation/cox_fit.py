@@ -10,17 +10,15 @@ from dpsurv_gateway.chains.follow_up import Design, WorkingModel
 from dpsurv_gateway.chains.residuals import tail_summand
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.estimation.cox_moments import Moments
-from dpsurv_gateway.estimation.cox_pilot import Plan, settle
-from dpsurv_gateway.estimation.cox_start import share_for, start
+from dpsurv_gateway.estimation.cox_pilot import settle
+from dpsurv_gateway.estimation.cox_start import start
 
-# Trimming moves the estimate where the model does not fit, so a regression trims less than a test.
-_GENEROSITY = 1.1
 # Information under this many times its noise cannot be told from none.
 _WEAK = 2.5
 # How far off a coefficient is taken to be in such a direction, per standard deviation; and the
 # part of a term that may lie in such directions before it gets no interval at all.
 _WEAK_DISTANCE, _WEAK_PART = 0.4, 0.25
-TAIL_SHARE = 0.04
+TAIL_SHARE = 0.03
 # A tail starts this many standard deviations out, with people who hold this part of the most
 # information that trimming allows.
 _TAIL_START, _TAIL_PART = 2.0, 0.4
@@ -45,11 +43,10 @@ class Fit(NamedTuple):
 def fit(rounds: Rounds, design: Design) -> Fit:
     first = start(rounds, design)
     free, numeric = np.ones(len(design.terms), bool), ~first.binary
-    reserve = share_for(rounds.privacy, first.events / 1000, TAIL_SHARE) * numeric.any()
-    plan = Plan(free, rounds.remaining - reserve, _GENEROSITY)
-    moments, trims = settle(rounds, first, np.zeros(len(free)), plan)
+    reserve = TAIL_SHARE * numeric.any()
+    moments = settle(rounds, first, np.zeros(len(free)), free, rounds.remaining - reserve)
     result = _last_step(moments)
-    if not (trims and reserve):
+    if not reserve:
         return result
     gap = numeric * _tail_gap(rounds, reserve, moments.model, moments.events) * result.beta
     # A gap in one coefficient moves the others as their errors move with it.
@@ -73,8 +70,8 @@ def _last_step(moments: Moments) -> Fit:
     inverse = vectors / np.sqrt(values**2 - 2 * sd**2) @ vectors.T
     sampling = vectors / values @ vectors.T
     noise = inverse @ moments.score_noise @ inverse
-    distance = step @ step + np.trace(noise) / 2 + weak.shape[1] * _WEAK_DISTANCE**2 / 2
-    noise += sd**2 * distance * inverse @ inverse
+    distance = step @ step + weak.shape[1] * _WEAK_DISTANCE**2 / 2
+    noise += sd**2 / 2 * inverse @ (distance * np.eye(len(step)) + np.outer(step, step)) @ inverse
     curvature = (step @ step / 2) ** 2 / len(step) ** 0.5
     curvature += (step @ step) * min(math.log(moments.excess) ** 2, 1) / 10
     rest = curvature * np.eye(len(step)) + _WEAK_DISTANCE**2 * weak @ weak.T
@@ -97,10 +94,10 @@ def _tail_gap(rounds: Rounds, share: float, model: WorkingModel, events: float) 
     and no private release can see them one by one. The nearer part of the same tail can be seen.
     """
     trim = model.trim
-    held = _TAIL_PART * trim.radius**2 * trim.leverage
-    if trim.norm == 1:
-        held /= 2
-    (counts,), noise = rounds.sum(tail_summand(model, _TAIL_START, held), share)
-    seen = np.sqrt(np.maximum(counts**2 - 4 * (noise.variance + 0.05 * np.abs(counts)), 0))
+    # The less noise there is, the nearer the count can keep to those who really are trimmed.
+    sd = math.sqrt(rounds.privacy.part(share).noise().variance)
+    held = max(_TAIL_PART, 1 - sd / 5) * trim.radius**2 * trim.leverage * trim.norm / 2
+    (counts,), _ = rounds.sum(tail_summand(model, _TAIL_START, held), share)
+    seen = np.sqrt(np.maximum(counts**2 - 4 * sd**2 - 0.25, 0))
     gap: Floats = np.minimum(_GAP * seen * max(held, _TAIL_START**2) / events, _MAX_GAP)
     return gap

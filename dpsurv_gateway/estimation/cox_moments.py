@@ -5,22 +5,71 @@ baseline's own residuals, removes the baseline's error wherever that mean is lin
 What is left is a product of two errors, whose variance is worked out from the same sums.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from dpsurv_gateway.arrays import Floats
 from dpsurv_gateway.chains.follow_up import WorkingModel
-from dpsurv_gateway.chains.residuals import MomentSums, Parts
+from dpsurv_gateway.chains.residuals import MomentSums, Sums
 from dpsurv_gateway.chains.rounds import Rounds
+from dpsurv_gateway.estimation.cox_schedule import Round
 from dpsurv_gateway.estimation.cox_start import Start
 
-# Priors over time, as the spread of the level and of the first cosine wave; wave k has 1 / k^1.5
-# of that. Narrow ones save noise, and risk bias when the budget cannot measure the curve.
-_MEAN_PRIOR = 1.0, 0.35
-_BASELINE_PRIOR = 1.5, 0.6
+# What is assumed before any round: the spread of a curve's level, and of its first wave over time.
+# Narrow priors save noise, and risk bias when the budget cannot measure the curve.
+_MEAN_PRIOR = 0.7, 0.3
+_BASELINE_PRIOR = 1.0, 0.5
+# About this share of the events at a knot is left after trimming, give or take the second.
+_KEPT, _KEPT_SD = 0.9, 0.2
 # One round may lower the baseline to this fraction, or raise it by the inverse.
 _BASELINE_STEP = 0.1
+
+
+def waves(knots: int, level: float, first: float) -> Floats:
+    """The covariance at the knots of a random level plus cosine waves that fade as 1 / k^1.5."""
+    order = np.arange(knots)
+    spread = np.append(level, first / order[1:] ** 1.5)
+    root = np.cos(np.pi * np.outer(order, order) / (knots - 1)) * spread
+    covariance: Floats = root @ root.T
+    return covariance
+
+
+class Curves(NamedTuple):
+    """A normal belief about curves over time, by their values at the knots."""
+
+    values: Floats
+    """(strata, knots, curves)"""
+    covariance: Floats
+    """(strata, knots, knots), the same for each curve."""
+
+    @classmethod
+    def unknown(cls, strata: int, knots: int, curves: int, spread: tuple[float, float]) -> Self:
+        return cls(np.zeros((strata, knots, curves)), waves(knots, *spread)[None])
+
+    def given(self, gram: Floats, sums: Floats, sd: Floats | float) -> "Curves":
+        """The belief after seeing sums = gram @ values + noise. A surprise first widens it."""
+        surprise = sums - gram @ self.values
+        signal = gram @ self.covariance @ gram
+        spread = np.trace(signal, axis1=1, axis2=2)[:, None, None]
+        noise = (sd**2 + 1e-10 * spread) * np.eye(gram.shape[-1])
+        misfit = (surprise * np.linalg.solve(signal + noise, surprise)).mean(axis=(1, 2))
+        widen = np.maximum(misfit / 1.5, 1)[:, None, None]
+        prior = widen * self.covariance
+        gain = np.linalg.solve(widen * signal + noise, gram @ prior).mT
+        rest = np.eye(gram.shape[-1]) - gain @ gram
+        covariance = rest @ prior @ rest.mT + gain @ noise @ gain.mT
+        return Curves(self.values + gain @ surprise, covariance)
+
+
+class Nuisance(NamedTuple):
+    """What the partial likelihood profiles out, and a private fit has to estimate."""
+
+    baseline: Curves
+    """The working baseline's relative error: 0.1 where it should be a tenth higher."""
+    means: Curves
+    """The risk set's mean of each covariate."""
 
 
 @dataclass(frozen=True)
@@ -29,77 +78,95 @@ class Moments:
 
     model: WorkingModel
     basis: Floats
+    nuisance: Nuisance
     score: Floats
     score_noise: Floats
     """The covariance of the score's error, apart from sampling."""
-    expected: float
-    """Weighted events under the working model."""
+    events: float
     excess: float
-    """Observed events over expected ones."""
+    """Events over those that the working model expects."""
     excess_sd: float
-    baseline: Floats
-    """(strata, knots): the factor by which the working baseline is too low."""
-    means: Floats
-    """(strata, knots, covariates): the risk set's mean."""
     centre: Floats
-    """The mean over all expected events."""
+    """The covariates' mean over all expected events."""
     information: Floats | None
     information_sd: float
     """The noise on each element of the diagonal; the others have less."""
 
-    @property
-    def events(self) -> float:
-        return self.expected * self.excess
+
+def correction(baseline: Curves) -> Floats:
+    """(strata, knots): the factor that mends the working baseline."""
+    return (1 + baseline.values[..., 0]).clip(_BASELINE_STEP, 1 / _BASELINE_STEP)
+
+
+def first_guess(start: Start, beta: Floats, knots: int) -> Nuisance:
+    """What is known before any residuals: the scout saw the pooled hazard and the plain means."""
+    strata, spread = start.design.stratum_count, start.risk_spread(beta)
+    scout = 0.05 + 2 * start.events_sd / start.events
+    level = scout + spread * (0.3 * spread + 2 * start.location_sd) + (strata > 1)
+    baseline = min(level, _BASELINE_PRIOR[0]), min(level + scout, _BASELINE_PRIOR[1])
+    means = min(0.2 + start.location_sd + 0.5 * spread + 0.3 * (strata > 1), 1), _MEAN_PRIOR[1]
+    return Nuisance(
+        Curves.unknown(strata, knots, 1, baseline),
+        Curves.unknown(strata, knots, len(start.rows), means),
+    )
 
 
 def measure(
-    rounds: Rounds, share: float, start: Start, model: WorkingModel, knots: int, shares: Parts
+    rounds: Rounds, plan: Round, start: Start, model: WorkingModel, prior: Nuisance | None
 ) -> Moments:
-    basis, width = start.basis(knots), len(model.axes)
-    sums = MomentSums(model, basis, shares)
-    blocks, noise = rounds.sum(sums.summand, share)
-    score, residuals, risk_set, *products = (
-        block / scale for block, scale in zip(blocks, sums.scales, strict=False)
-    )
-    sd = Parts(*(noise.variance**0.5 / scale if scale else np.inf for scale in sums.scales))
-    residuals, risk_set = residuals.reshape(-1, knots), risk_set.reshape(-1, knots, 1 + width)
-    exposure, exposure_sd = (
-        part / sums.exposure_weight for part in (risk_set[..., 0], sd.risk_set)
-    )
+    knots, model = plan.knots, replace(model, trim=plan.trim)
+    basis, width, strata = start.basis(knots), len(model.axes), len(model.hazard)
+    sums = MomentSums(model, basis, plan.parts)
+    found = sums.read(*rounds.sum(sums.summand, plan.share))
+    exposure, exposure_sd = _exposure(start, basis, found)
     gram = _gram(start, basis, exposure, exposure_sd)
-    expected = float(gram.sum())
-
+    if prior is None or prior.means.values.shape[1] != knots:
+        prior = Nuisance(
+            Curves.unknown(strata, knots, 1, _BASELINE_PRIOR),
+            Curves.unknown(strata, knots, width, _MEAN_PRIOR),
+        )
+    baseline = prior.baseline.given(gram, found.residuals[..., None], found.sd.baseline)
     # Noise in the exposure acts on the means as if it were noise in their sums.
-    mean_sd = np.hypot(sd.risk_set, _MEAN_PRIOR[1] * exposure_sd)
-    means, uncertainty = _posterior(gram, risk_set[..., 1:], mean_sd, _MEAN_PRIOR)
-    flat = means.reshape(-1, width)
-    unknown_mean = np.einsum("sk,skl,sl->", residuals, uncertainty, residuals)
-    score_noise = (sd.score**2 + unknown_mean) * np.eye(width) + sd.baseline**2 * flat.T @ flat
+    mean_sd = np.hypot(found.sd.risk_set, _MEAN_PRIOR[1] * exposure_sd)
+    means = prior.means.given(gram, found.risk_set, mean_sd)
 
-    # The baseline is a curve through noisy counts, so their sampling error is noise to it too.
-    count_sd = np.sqrt(sd.baseline**2 + expected / residuals.size / 4)
-    change = _posterior(gram, residuals[..., None], count_sd, _BASELINE_PRIOR)[0][..., 0]
-    baseline = (1 + change).clip(_BASELINE_STEP, 1 / _BASELINE_STEP)
-    weights = gram.sum(axis=2) / expected
-    excess = float((weights * baseline).sum())
+    residuals, residual_noise = gram @ baseline.values, gram @ baseline.covariance @ gram
+    from_means = (means.covariance * (residuals @ residuals.mT + residual_noise)).sum()
+    from_baseline = (means.values.mT @ residual_noise @ means.values).sum(axis=0)
+    exposure = gram.sum(axis=2)
+    expected = float(exposure.sum())
+    excess = float((exposure * correction(baseline)).sum()) / expected
     information = None
-    if products:
-        between = np.einsum("ski,skl,slj->ij", means, gram, means)
-        information = excess * (_symmetric(products[0], width, sums.off_diagonal) - between)
+    if found.products is not None:
+        between = (means.values.mT @ gram @ means.values).sum(axis=0)
+        information = excess * (found.products - between)
     return Moments(
         model,
         basis,
-        score - residuals.ravel() @ flat,
-        score_noise,
-        expected,
+        Nuisance(baseline, means),
+        found.score - (residuals * means.values).sum(axis=(0, 1)),
+        (found.sd.score**2 + from_means) * np.eye(width) + from_baseline,
+        expected * excess,
         excess,
-        min(sd.baseline * residuals.size**0.5 / expected, _BASELINE_PRIOR[0]),
-        baseline,
-        means,
-        weights.ravel() @ flat,
+        float(np.abs(residual_noise.sum())) ** 0.5 / expected,
+        np.tensordot(exposure, means.values) / expected,
         information,
-        excess * sd.information,
+        excess * found.sd.information,
     )
+
+
+def _exposure(start: Start, basis: Floats, found: Sums) -> tuple[Floats, float]:
+    """Expected events by stratum and knot, and their noise.
+
+    They are measured, and they are also the scout's events less the residuals.
+    """
+    strata = len(found.exposure)
+    events = _KEPT * start.events * (basis @ start.event_mass) / strata
+    doubt = np.mean(events**2) * (_KEPT_SD**2 + strata - 1) + start.events_sd**2
+    doubt += found.sd.baseline**2 + _KEPT_SD**2 * np.mean(found.residuals**2)
+    trust = doubt / (doubt + found.exposure_sd**2)
+    exposure = trust * found.exposure + (1 - trust) * (events - found.residuals)
+    return exposure, float(trust**0.5 * found.exposure_sd)
 
 
 def _gram(start: Start, basis: Floats, exposure: Floats, sd: float) -> Floats:
@@ -107,32 +174,12 @@ def _gram(start: Start, basis: Floats, exposure: Floats, sd: float) -> Floats:
 
     Only the row sums are measured. The rest comes from bending the pilot's events to match them.
     """
-    knots = len(basis)
-    pilot = (basis * start.event_mass) @ basis.T
-    total = np.maximum(exposure.sum(axis=1, keepdims=True), max(sd * knots**0.5 / 2, 0.5))
-    surprise = exposure / total - pilot.sum(axis=1)
-    bend = _posterior(pilot[None], surprise[..., None], sd / total[..., None], _BASELINE_PRIOR)[0]
-    density = total * np.maximum(1 + bend[..., 0], 0.05)
+    strata, knots = exposure.shape
     triples = (basis[:, None] * basis * start.event_mass) @ basis.T
-    gram: Floats = np.einsum("klm,sm->skl", triples, density)
+    pilot = triples.sum(axis=2)
+    total = np.maximum(exposure.sum(axis=1), max(sd * knots**0.5 / 2, 0.5))[:, None, None]
+    surprise = exposure[..., None] - total * pilot.sum(axis=1, keepdims=True)
+    bend = Curves.unknown(strata, knots, 1, _BASELINE_PRIOR).given(total * pilot, surprise, sd)
+    density = total * np.maximum(1 + bend.values, 0.05)
+    gram: Floats = np.einsum("klm,sm->skl", triples, density[..., 0])
     return gram
-
-
-def _posterior(
-    gram: Floats, sums: Floats, sd: Floats | float, prior_sd: tuple[float, float]
-) -> tuple[Floats, Floats]:
-    """The mean and covariance of a curve's values at the knots, given sums = gram @ values + noise."""
-    knots = gram.shape[-1]
-    waves = np.arange(knots)
-    spread = np.append(prior_sd[0], prior_sd[1] / waves[1:] ** 1.5)
-    root = np.cos(np.pi * np.outer(waves, waves) / (knots - 1)) * spread
-    left, strength, right = np.linalg.svd(gram @ root / sd)
-    directions = root @ right.mT
-    gain = directions * (strength / (1 + strength**2))[:, None] @ left.mT
-    return gain @ (sums / sd), directions / (1 + strength**2)[:, None] @ directions.mT
-
-
-def _symmetric(packed: Floats, width: int, off_diagonal: float) -> Floats:
-    upper = np.zeros((width, width))
-    upper[np.triu_indices(width, 1)] = packed[width:] / off_diagonal
-    return upper + upper.T + np.diag(packed[:width])

@@ -15,11 +15,11 @@ from dpsurv_gateway.schema import Schema
 from dpsurv_gateway.terms import Factor
 
 # Shares of the budget. More makes the working model better and leaves less for the answer.
-SCOUT_SHARE, LOCATION_SHARE = 0.07, 0.04
+SCOUT_SHARE, LOCATION_SHARE = 0.05, 0.03
 # Each further look zooms in on covariates that fill little of their declared bounds.
 MAX_LOOKS = 3
 # A look spans this many standard deviations each way, and needs no finer precision than this.
-_WINDOW, _LOCATION_PRECISION = 3.0, 0.01
+_WINDOW, _LOCATION_PRECISION = 2.2, 0.015
 # The prior for the mean distance to one side of a window's centre, used where noise drowns it.
 _SIDE, _SIDE_SD = 0.2, 0.2
 # Follow-up to this many times the mean expected events loses few events, and caps the noise.
@@ -37,6 +37,7 @@ class Start:
 
     design: Design
     events: float
+    events_sd: float
     trim: Trim
     hazard: Floats
     """The pooled hazard in each cell of time."""
@@ -92,6 +93,7 @@ def start(
     return Start(
         design,
         pilot.events,
+        pilot.count_sd,
         Trim(privacy.norm, radius, depth=depth),
         cells,
         _by_cell(pilot, pilot.event_share, design.schema),
@@ -118,11 +120,14 @@ def _locate(
     """The mean of each of `rows`, its standard deviation, and the noise in the mean."""
     privacy = rounds.privacy
     mean, spread, error = np.zeros((3, len(rows)))
-    window, looking = np.ones(len(rows)), np.arange(len(rows))
+    window, looking = 1.0 + binary, np.arange(len(rows))
     for _ in range(MAX_LOOKS):
         width = window[looking]
+        # Hardly anyone is at the edge of every window at once.
+        edge = np.where(binary[looking], 0.5, 0.65 + 0.35 / len(looking))
+        bound = float(np.linalg.norm(edge, privacy.norm))
         summand = location_summand(
-            design, rows[looking] / width[:, None], mean[looking] / width, privacy.norm
+            design, rows[looking] / width[:, None], mean[looking] / width, bound
         )
         share = share_for(privacy, _LOCATION_PRECISION * people / summand.bound, LOCATION_SHARE)
         sides, noise = rounds.sum(summand, share)

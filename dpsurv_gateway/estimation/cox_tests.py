@@ -11,13 +11,11 @@ from dpsurv_gateway.chains.residuals import variance_summand
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.estimation.cox_moments import Moments
 from dpsurv_gateway.estimation.cox_null import Null
-from dpsurv_gateway.estimation.cox_pilot import Plan, free_directions, settle
+from dpsurv_gateway.estimation.cox_pilot import free_directions, settle
 from dpsurv_gateway.estimation.cox_start import Start, share_for, start
 
 # The share for the score's variance. Less widens the null distribution; more adds to the noise.
 VARIANCE_SHARE = 0.1
-# Trimming costs a test only power, so it trims more than a regression does.
-_GENEROSITY = 0.8
 # Gauss-Legendre nodes for the likelihood ratio, once noise is below this share of sampling error.
 MAX_NODES, _NEGLIGIBLE_NOISE = 3, 0.003
 
@@ -37,7 +35,7 @@ def score_test(rounds: Rounds, design: Design, beta: Floats, free: Flags, alpha:
     """
     first = start(rounds, design)
     reserve = _variance_share(rounds, first)
-    moments, _ = settle(rounds, first, beta, Plan(free, rounds.remaining - reserve, _GENEROSITY))
+    moments = settle(rounds, first, beta, free, rounds.remaining - reserve)
     contrasts, noise = _efficient(moments, free)
     variance = contrasts.T @ _information(moments) @ contrasts + noise
     weights = np.linalg.solve(variance, contrasts.T @ moments.score)
@@ -62,8 +60,7 @@ def likelihood_ratio_test(
 
     def slope(position: float, share: float) -> tuple[Moments, float]:
         """The moments part of the way to beta1, and the length of the way on their one axis."""
-        plan = Plan(fixed, share, _GENEROSITY)
-        moments, _ = settle(rounds, first, beta0 + position * along, plan)
+        moments = settle(rounds, first, beta0 + position * along, fixed, share)
         return moments, float(along @ along / (moments.model.axes[0] @ along))
 
     def integral(nodes: int) -> float:
@@ -121,7 +118,7 @@ def _null(
     rounds: Rounds, share: float, moments: Moments, direction: Floats, df: int, noise: float
 ) -> Null:
     """Measure the sampling variance of the score along the unit vector `direction`."""
-    trim, mean = moments.model.trim, moments.means @ direction
+    trim, mean = moments.model.trim, moments.nuisance.means.values @ direction
     dual = np.abs(direction).max() if trim.norm == 1 else 1.0
     longest = trim.radius * math.sqrt(min(trim.reach**2, trim.leverage)) * dual
     bound = trim.depth * (longest + math.sqrt(np.mean(mean**2))) ** 2
