@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -81,8 +82,7 @@ def make_bounded_sum(
     return make_user_transformation(
         input_domain,
         input_metric,
-        vector_domain(atom_domain(T="i64"), size=size),
-        l1_distance(T="i64") if norm == 1 else l2_distance(T="f64"),
+        *_lattice_space(size, norm),
         total,
         lambda d_in: d_in * (LATTICE if norm == 1 else float(LATTICE)),
     )
@@ -93,6 +93,12 @@ def then_bounded_sum(summand: Summand, norm: Literal[1, 2]) -> _PartialConstruct
     return _PartialConstructor(
         lambda domain, metric: make_bounded_sum(domain, metric, summand, norm)
     )
+
+
+@lru_cache(maxsize=256)
+def _lattice_space(size: int, norm: Literal[1, 2]) -> tuple[Domain, Metric]:
+    metric = l1_distance(T="i64") if norm == 1 else l2_distance(T="f64")
+    return vector_domain(atom_domain(T="i64"), size=size), metric
 
 
 def _chunk_total(people: People, summand: Summand, norm: Literal[1, 2]) -> NDArray[np.int64]:
