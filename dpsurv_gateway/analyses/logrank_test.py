@@ -44,7 +44,7 @@ def prepare(
     strata = len(cells) // len(compared(parse_factor(request.by, schema)))
 
     def run(rounds: Rounds) -> TestResult:
-        risks = release_risk_table(rounds, schema, cells).risks()
+        risks = release_risk_table(rounds, schema, cells, stratified=strata > 1).risks()
         contrasts = logrank_contrasts([risks], strata, request.trend)
         return logrank_result(contrasts, request.alpha, request.trend, bool(request.strata))
 

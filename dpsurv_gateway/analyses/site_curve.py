@@ -131,7 +131,8 @@ def prepare(
     groups = crossed(request.by, schema)
 
     def run(rounds: Rounds) -> SiteCurve:
-        released = release_risk_table(rounds, schema, groups, np.array((0, *grid)))
+        edges = np.array((0, *grid))
+        released = release_risk_table(rounds, schema, groups, edges, stratified=len(groups) > 1)
         return SiteCurve(curve=SiteTable.of(released, groups))
 
     return run

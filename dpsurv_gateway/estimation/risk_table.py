@@ -25,10 +25,14 @@ MAX_CELLS, MAX_CELL_BINS = 500, 4000
 # Intervals for each fourth root of a cell's events over the noise variance. Each adds noise, and
 # too few lose the order of events.
 _BINS_PER_ROOT = 1.5
-_MIN_BINS = 3
+# The fewest, outright and for each fourth root of the events, whatever the noise: a large cohort
+# would show the bias of wide intervals.
+_MIN_BINS, _MIN_BINS_PER_ROOT = 3, 0.55
 # The error in a censored person's place in their interval when the pilot knows nothing, and the
 # events per unit of noise in their count at which the pilot has halved it.
 _BLIND_SPLIT_ERROR, _HALVING_SIGNAL = 0.16, 5.0
+# The same error, over the number of intervals, from using the pooled pilot in unlike strata.
+_STRATA_SPLIT_ERROR = 0.12
 # The hazard's shape matters more in the first interval, which spans many orders of magnitude.
 _FIRST_SPLIT_ERROR = 2.0
 # A pooled number at risk under this share of its peak marks the end of follow-up.
@@ -130,7 +134,12 @@ def risk_table_seconds(
 
 
 def release_risk_table(
-    rounds: Rounds, schema: Schema, groups: Groups, grid: Floats | None = None
+    rounds: Rounds,
+    schema: Schema,
+    groups: Groups,
+    grid: Floats | None = None,
+    *,
+    stratified: bool = False,
 ) -> RiskTable:
     """Spend all of `rounds`. Given a `grid`, the edges are a subset of it with the same ends."""
     pilot = scout(rounds, SCOUT_SHARE, schema, groups)
@@ -139,13 +148,16 @@ def release_risk_table(
     table = release_life_table(rounds, 1 - SCOUT_SHARE, schema, groups, edges, pilot.curve)
     signal = pilot.events / pilot.count_sd
     split_error = _BLIND_SPLIT_ERROR / (1 + signal / _HALVING_SIGNAL)
+    if stratified:
+        split_error = math.hypot(split_error, _STRATA_SPLIT_ERROR / (len(edges) - 1))
     return RiskTable(table, np.append(0, np.interp(edges[1:], *pilot.curve)), split_error)
 
 
 def _bins(events: float, cells: int, privacy: Privacy, schema: Schema) -> int:
     sensitivity = 2 ** (1 / privacy.norm) if schema.delayed_entry else 1
     signal = events / cells / privacy.part(1 - SCOUT_SHARE).noise(sensitivity).variance
-    return min(max(round(_BINS_PER_ROOT * signal**0.25), _MIN_BINS), KNOTS, MAX_CELL_BINS // cells)
+    wanted = max(_BINS_PER_ROOT * signal**0.25, _MIN_BINS_PER_ROOT * events**0.25, _MIN_BINS)
+    return min(round(wanted), KNOTS, MAX_CELL_BINS // cells)
 
 
 def _edges(pilot: Pilot, bins: int, last: float = math.inf) -> Floats:
@@ -155,6 +167,8 @@ def _edges(pilot: Pilot, bins: int, last: float = math.inf) -> Floats:
     almost nothing in it.
     """
     last = min(last, pilot.times[-1])
+    if bins >= KNOTS:
+        return np.append(pilot.times[pilot.times < last], last)
     followed = pilot.times[pilot.at_risk >= _GONE * pilot.at_risk.max()][-1]
     end = min(max(pilot.end(lost=0.2 / bins), followed), last)
     return np.union1d(pilot.edges(bins, end=end), [last])
