@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,7 +89,7 @@ class CurveResult(Result):
         groups = request.groups(schema)
         competing = schema.competing_risks and cls.keeps_competing_apart
 
-        def procedure(rounds: Rounds) -> Self:
+        def procedure(rounds: Rounds) -> Any:
             release = release_curves(
                 rounds, schema, groups, request.level, request.start, competing
             )
@@ -131,7 +131,7 @@ class CurveResult(Result):
         tau, means = self._restricted_means(tau)
         return frame(
             [
-                {"group": curve.group, "tau": tau, "restricted_mean": mean.value} | mean.limits()
+                {"group": curve.group, "tau": tau} | mean.columns("restricted_mean", 0, tau)
                 for curve, mean in zip(self.curves, means, strict=True)
             ]
         )
@@ -145,7 +145,7 @@ class CurveResult(Result):
         differences = (mean.minus(reference) for mean in others)
         return frame(
             [
-                {"group": curve.group, **common, "difference": gap.value, **gap.limits()}
+                {"group": curve.group, **common, **gap.columns("difference", -tau, tau)}
                 for curve, gap in zip(self.curves[1:], differences, strict=True)
             ]
         )

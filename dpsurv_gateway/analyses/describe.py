@@ -135,18 +135,29 @@ class Description(Result):
         return {"": _side_by_side(columns)} | rest
 
     def hiding_below(self, count: int) -> Self:
-        small_groups = {
-            f.group for f in self.figures if f.label() == "people" and (f.people or 0) < count
-        }
+        small = {f for f in self.figures if (f.people or 0) < count}
+        groups = {f.group for f in small if f.label() == "people"}
+        hidden = small.union(self._complements(small))
         blank = dict.fromkeys(("value", "lower", "upper", "people"))
         figures = tuple(
-            f.model_copy(update=blank) if f.group in small_groups or (f.people or 0) < count else f
+            f.model_copy(update=blank) if f.group in groups or f in hidden else f
             for f in self.figures
         )
         if figures == self.figures:
             return self
-        note = f"The policy hides figures that rest on a noisy count under {count}."
+        note = f"The policy hides figures that rest on, or give away, a noisy count under {count}."
         return self.model_copy(update={"figures": figures, "notes": (*self.notes, note)})
+
+    def _complements(self, small: set[Figure]) -> Iterator[Figure]:
+        """A level hidden alone could be found by subtraction, so the next smallest goes too."""
+        factors: dict[tuple[str, str], list[Figure]] = {}
+        for figure in self.figures:
+            if figure.level not in (None, MISSING):
+                factors.setdefault((figure.group, figure.variable), []).append(figure)
+        for figures in factors.values():
+            if len({f.level for f in figures if f in small}) == 1:
+                shown = sorted((f for f in figures if f not in small), key=lambda f: f.people or 0)
+                yield from (f for f in shown if f.level == shown[0].level)
 
 
 def _side_by_side(columns: dict[str, dict[str, str]]) -> display.Rows:

@@ -79,7 +79,9 @@ class Cells:
 
     def _ratio(self, part: Floats, whole: Floats, dispersion: float, z: float) -> Interval:
         """`dispersion` is a person's variance as a share of a yes-or-no value's."""
-        people, rest = max(float(whole @ self._values), 1.0), whole - part
+        people, rest = float(whole @ self._values), whole - part
+        if people < 1.5:
+            return Interval(None, 0.0, 1.0)
         value = float(np.clip(part @ self._values / people, 0, 1))
         sampling = dispersion / people - 2 * self._covariance(part, rest) / people**2
         inside, outside = (self._covariance(w, w) / people**2 for w in (part, rest))

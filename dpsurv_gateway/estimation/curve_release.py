@@ -23,7 +23,7 @@ AT_RISK_SHARE = 0.06
 # Intervals per square root of a group's events over the noise on one count. More intervals cut the
 # error of interpolation, and each adds noise.
 _BINS_PER_ROOT_SIGNAL = 1.0
-_MIN_BINS, _MAX_BINS = 3, 200
+_MIN_BINS, _MAX_BINS = 3, 120
 # Over all groups. Drawing the noise takes time in proportion.
 _MAX_GROUP_BINS = 1500
 # The weight of calendar time against events in placing edges. More serves a quiet tail.
@@ -122,4 +122,5 @@ def _ticks(end: float, schema: Schema) -> Floats:
     decade = year * 10.0 ** math.floor(math.log10(least / year))
     steps = (3.0, 6.0, 12.0) if decade < year == 12 else decade * np.array([1, 2, 3, 5, 10])
     step = next(step for step in steps if step >= least * (1 - 1e-9))
-    return np.minimum((step * np.arange(int(end / step + 1e-9) + 1)).round(12), schema.horizon)
+    ticks: Floats = step * np.arange(int(end / step + 1e-9) + 1)
+    return ticks.round(12).clip(max=schema.horizon)

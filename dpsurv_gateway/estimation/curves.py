@@ -63,8 +63,10 @@ class Margins(NamedTuple):
         below, above = math.hypot(self.below, other.above), math.hypot(self.above, other.below)
         return Margins(self.value - other.value, below, above)
 
-    def limits(self) -> dict[str, float]:
-        return {"lower": self.value - self.below, "upper": self.value + self.above}
+    def columns(self, name: str, least: float, most: float) -> dict[str, float]:
+        """The estimate and its limits, kept inside their range against rounding."""
+        offsets = {name: 0, "lower": -self.below, "upper": self.above}
+        return {key: min(max(self.value + step, least), most) for key, step in offsets.items()}
 
 
 class Curve(Public):

@@ -15,6 +15,7 @@ from dpsurv_gateway.estimation.life_table import LifeTable
 from dpsurv_gateway.estimation.product_limit import isotonic
 
 # The life table's error at a time, as a share of the censorings and entries at the nearest edges.
+# Events are placed by the pilot's hazard, which cuts their error by as much again.
 _MISPLACED = 0.3
 
 
@@ -48,11 +49,11 @@ def release_at_risk(
         # Without entries the numbers only fall. Those at the ticks are the better known.
         weights = np.where(np.isin(times, ticks), 100.0, 1.0)
         rows.append(row if table.has_entries else -isotonic(-row, weights))
-    return np.clip(rows, 0, None)
+    return np.array(rows, np.float64).clip(0)
 
 
 def _at_edges(table: LifeTable, group: int) -> tuple[Floats, Floats]:
-    """The number at risk just after each edge, and how many are censored or enter near it.
+    """The number at risk just after each edge, and how many might be misplaced near it.
 
     The table's numbers are averages over intervals, and an edge's censorings come from both sides
     of it. They are shared out as a constant rate of censoring would have it.
@@ -68,4 +69,5 @@ def _at_edges(table: LifeTable, group: int) -> tuple[Floats, Floats]:
         leaving_later[0] = leaving[1] - leaving_later[1:2].sum()
     counts = np.append(table.at_risk[group] + leaving_later, leaving[-1] - leaving_later[-1])
     movement = np.abs(censored) + np.abs(entered)
+    movement[:-1] += _MISPLACED * np.abs(table.events + table.competing)[group]
     return counts, np.maximum(movement, np.append(0, movement[:-1]))

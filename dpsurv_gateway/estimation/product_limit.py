@@ -18,6 +18,11 @@ from dpsurv_gateway.estimation.proportions import (
 # An interval is used if its number at risk is this many standard deviations of noise above zero.
 # Lower divides by noise; higher gives up more of the tail.
 _SUPPORT = 1.5
+# Where people leave an interval early, its late hazard is the pilot's guess. This is the relative
+# error allowed for in its risk, per share of its people so lost. Larger is safer and wider.
+_GUESSED = 0.7
+# Above this incidence, an upper limit of 1 is no sign that the data have run out.
+_NEARLY_ALL = 0.9
 
 
 class EdgeEstimate(NamedTuple):
@@ -66,28 +71,30 @@ def estimate_edges(table: LifeTable, group: int, level: float, skipped: int = 0)
     prior_events = (0.5 + 0.3 * table.noise.variance**0.5) / table.bins
     risks = risks._replace(event=risks.event + used * prior_events / at_risk)
     risks = risks.leaving_a_survivor(at_risk)
-    sampling, noise_gradient = _errors(table, risks, at_risk, used)
+    sampling, grid, noise_gradient = _errors(table, group, risks, at_risk, used)
     noise_gradient *= covering_variance(table.noise, level) ** 0.5
 
     reference = np.clip(risks.incidences()[0], 1e-12, 1 - 1e-12)
     inside = (np.tril(noise_gradient[:, : table.bins]) ** 2).sum(axis=1)
     outside = np.maximum((noise_gradient**2).sum(axis=1) - inside, 0)
-    one_person = np.diag(sampling) / (reference * (1 - reference))
+    binomial = reference * (1 - reference)
     lower, upper = proportion_limits(
         incidence,
-        one_person,
+        np.diag(sampling + grid) / binomial,
         inside / (1 - reference) ** 2,
         outside / reference**2,
         normal_quantile(level),
-        one_person,
+        np.diag(sampling) / binomial,
     )
     if supported < table.bins:
         # Past the data, anyone who was still free of events may have had this one.
         upper[supported:] += risks.free_before[supported]
-    area_factor = _area_factor(table.edges, sampling + noise_gradient @ noise_gradient.T)
+    # The noise in a number at risk can leave the curve unbounded a little sooner.
+    supported = min([supported, *np.flatnonzero((upper >= 1) & (incidence < _NEARLY_ALL))])
+    area_factor = _area_factor(table.edges, sampling + grid + noise_gradient @ noise_gradient.T)
     rising = (np.maximum.accumulate(np.append(0, v)).clip(0, 1) for v in (incidence, lower, upper))
     incidence, lower, upper = rising
-    return EdgeEstimate(incidence, lower, upper, area_factor, supported)
+    return EdgeEstimate(incidence, lower, upper, area_factor, int(supported))
 
 
 def _monotone_fit(
@@ -112,21 +119,26 @@ def _monotone_fit(
 def isotonic(values: Floats, weights: Floats) -> Floats:
     """Weighted least squares among rising sequences. A value of no weight repeats the one before.
 
-    This is the max-min formula: importing scipy.optimize would double a command's start-up time.
+    SciPy has this, in a module whose import would slow every command down.
     """
     kept = weights > 0
-    if not kept.any():
-        return np.zeros_like(values)
-    totals, masses = (np.append(0, np.cumsum(v[kept])) for v in (values * weights, weights))
-    spans = masses[1:] - masses[:-1, None]
-    means = np.where(spans > 0, (totals[1:] - totals[:-1, None]) / spans.clip(1e-300), -np.inf)
-    fitted = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1].max(axis=0)
+    pools: list[tuple[float, float, int]] = []
+    for mean, weight in zip(values[kept].tolist(), weights[kept].tolist(), strict=True):
+        size = 1
+        while pools and pools[-1][0] > mean:
+            earlier_mean, earlier_weight, earlier_size = pools.pop()
+            weight, size = weight + earlier_weight, size + earlier_size
+            mean += (earlier_mean - mean) * earlier_weight / weight
+        pools.append((mean, weight, size))
+    fitted = [mean for mean, _, size in pools for _ in range(size)]
     rising: Floats = np.append(0, fitted)[np.cumsum(kept)]
     return rising
 
 
-def _errors(table: LifeTable, risks: _Risks, at_risk: Floats, used: Flags) -> tuple[Floats, Floats]:
-    """The curve's sampling covariance (Greenwood's), and its gradient in the released counts."""
+def _errors(
+    table: LifeTable, group: int, risks: _Risks, at_risk: Floats, used: Flags
+) -> tuple[Floats, Floats, Floats]:
+    """The curve's covariance from sampling and from the grid, and its gradient in the counts."""
     event, competing = risks
     incidence = risks.incidences()[0]
     earlier = np.tri(table.bins) * used
@@ -135,8 +147,11 @@ def _errors(table: LifeTable, risks: _Risks, at_risk: Floats, used: Flags) -> tu
     mean = by_event * event + by_competing * competing
     sampling = (by_event * event / at_risk) @ by_event.T - (mean / at_risk) @ mean.T
     sampling += (by_competing * competing / at_risk) @ by_competing.T
+    lost = table.censored[group, :-1].clip(0)
+    guessed = _GUESSED * mean * lost / (lost + at_risk)
     gradient = table.noise_weights(by_event / at_risk, -mean / at_risk)
-    return sampling, gradient + (by_competing / at_risk) @ table.basis.competing.T
+    gradient += (by_competing / at_risk) @ table.basis.competing.T
+    return sampling, guessed @ guessed.T, gradient
 
 
 def _area_factor(edges: Floats, covariance: Floats) -> Floats:
