@@ -71,4 +71,4 @@ def stability(schema: Schema, per_person: float, largest_term: float) -> Callabl
     """
     relative = (schema.max_people + 2**21) * 2.0**-53
     rounding = 16 * schema.max_people * relative * largest_term
-    return lambda d_in: d_in * per_person + 2 * rounding
+    return lambda d_in: d_in * per_person * (1 + relative) + 2 * rounding

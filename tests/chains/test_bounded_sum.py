@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import Phase, find, given, settings
+from hypothesis import Phase, example, find, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from opendp.domains import atom_domain, vector_domain
@@ -52,6 +52,7 @@ def share_of_bound(case):
 
 @SEARCH
 @given(HOSTILE)
+@example((np.ones((5, ROWS)), np.array([np.nan, np.inf, -np.inf, 1e300, 0.5]), 1.0, 1, 0))
 def test_no_function_moves_neighbours_past_the_map(case):
     moved, allowed, _ = share_of_bound(case)
     assert moved <= allowed
