@@ -87,9 +87,13 @@ def _names(rows: Rows) -> list[str]:
 
 def _columns(rows: Rows) -> list[_Column]:
     columns = []
-    for name in _names(rows):
+    names = _names(rows)
+    # An estimate and the limits that follow it are shown to the same decimals.
+    interval = names[max(names.index("lower") - 1, 0) :][:3] if "lower" in names else []
+    for name in names:
         values = [row.get(name) for row in rows]
-        decimals = _decimals([value for value in values if isinstance(value, float)])
+        alike = (row.get(n) for row in rows for n in (interval if name in interval else [name]))
+        decimals = _decimals([value for value in alike if isinstance(value, float)])
         cells = [_cell(value, name, decimals) for value in values]
         numeric = any(type(v) is not bool and isinstance(v, int | float | Decimal) for v in values)
         columns.append(_Column(printable(name), cells, numeric))

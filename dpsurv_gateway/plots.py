@@ -50,6 +50,8 @@ class Curve(NamedTuple):
     lower: Floats
     upper: Floats
     at_risk: Sequence[str]
+    known: bool = True
+    """If not, the band is drawn with no line."""
 
 
 class _NotebookFigure(Figure):
@@ -93,7 +95,8 @@ def curves(
             upper = group.upper.clip(max=2 * top)
             axes.fill_between(group.times, group.lower, upper, color=colour, alpha=0.16, lw=0)
             dashes = _DASHES[index % len(_DASHES)]
-            lines += axes.plot(group.times, group.values, color=colour, ls=dashes, lw=1.6)
+            line = (group.times, group.values) if group.known else ([], [])
+            lines += axes.plot(*line, color=colour, ls=dashes, lw=1.6)
             for tick, count in zip(ticks, group.at_risk, strict=True):
                 table.text(tick, index, count, ha="center", va="center", size=8)
         span = (0, max(group.times[-1] for group in groups))
@@ -105,8 +108,8 @@ def curves(
         if 1 < len(groups) <= len(_COLOURS):
             axes.legend(lines, labels, frameon=False)
         _row_labels(table, labels, pad=26)
-        for text, line in zip(table.get_yticklabels(), lines, strict=True):
-            text.set_color(line.get_color())
+        for text, drawn in zip(table.get_yticklabels(), lines, strict=True):
+            text.set_color(drawn.get_color())
         table.set(xlim=span, xticks=[], frame_on=False)
         table.set_title("Number at risk (noisy)", loc="left", size=8, fontweight="bold")
     return figure

@@ -154,12 +154,14 @@ class CurveResult(Result):
         """The curves with their bands, above the numbers at risk."""
         from dpsurv_gateway import plots
 
-        end = max(curve.supported_until for curve in self.curves) or self.timeline.horizon
+        end = max(curve.supported_until for curve in self.curves)
+        end = end if end > self.start else self.timeline.horizon
         lines, at_ticks = [], np.searchsorted(self.times, self.ticks)
         for curve in self.curves:
-            times = np.linspace(0, curve.supported_until or end, _PLOT_POINTS)
+            known = curve.supported_until > self.start
+            times = np.linspace(0, curve.supported_until if known else end, _PLOT_POINTS)
             counts = [_count(curve.at_risk[tick], "-") for tick in at_ticks]
-            lines.append(plots.Curve(curve.group, times, *self._band(curve, times), counts))
+            lines.append(plots.Curve(curve.group, times, *self._band(curve, times), counts, known))
         label = f"{self.quantity.replace('_', ' ').capitalize()} ({100 * self.level:g}% CI)"
         return plots.curves(self, lines, self.ticks, f"Time ({self.unit})", label)
 
@@ -261,6 +263,7 @@ def _support_notes(curves: Iterable[Curve], schema: Schema, start: float) -> Ite
         too_few = f"Group {curve.group} has too few at risk to tell from noise"
         if curve.supported_until <= start:
             advice = " If people enter late, set start." if schema.delayed_entry else ""
-            yield f"{too_few}, so its intervals are wide.{advice}"
+            yield f"{too_few}: read its intervals, not its estimates.{advice}"
         elif curve.supported_until < whole_units(schema.horizon, schema.resolution):
-            yield f"{too_few} after time {curve.supported_until:.4g}, so later intervals are wide."
+            after = display.number(curve.supported_until)
+            yield f"{too_few} after time {after}: from then on read only its intervals."

@@ -58,7 +58,7 @@ class DescribeRequest(Request):
 
     def seconds(self, schema: Schema) -> float:
         sizes = baseline_table(self.described(schema), self.factor(schema), schema, 1).sizes
-        return 0.03 + 3e-4 * sum(sizes) + 0.1 * len(sizes) * schema.max_people / 1e6
+        return 0.03 + 2.5e-4 * sum(sizes) + 0.08 * len(sizes) * schema.max_people / 1e6
 
 
 class Figure(Public):

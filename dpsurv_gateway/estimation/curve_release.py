@@ -121,6 +121,6 @@ def _ticks(end: float, schema: Schema) -> Floats:
     year = 12 if schema.unit.casefold().startswith("month") and least > 2 else 1
     decade = year * 10.0 ** math.floor(math.log10(least / year))
     steps = (3.0, 6.0, 12.0) if decade < year == 12 else decade * np.array([1, 2, 3, 5, 10])
-    step = next(step for step in steps if step >= least * (1 - 1e-9))
-    ticks: Floats = step * np.arange(int(end / step + 1e-9) + 1)
+    step = next(float(step) for step in steps if step >= least * (1 - 1e-9))
+    ticks: Floats = step * np.arange(int(end / step + 1e-9) + 1, dtype=np.float64)
     return ticks.round(12).clip(max=schema.horizon)

@@ -34,15 +34,17 @@ def release_at_risk(
     counted = np.cumsum(leaving[:, ::-1], axis=1)[:, ::-1]
     count_variance = noise.variance * len(summand.sizes) * np.arange(len(ticks), 0, -1)
 
+    step = timeline.resolution or 0.0
+
     def read(by_edge: Floats, when: Floats) -> Floats:
         # Whoever leaves at a recorded time was at risk at it.
-        positions = timeline.position(when - (timeline.resolution or 0))
+        positions = timeline.position(when - step)
         return np.asarray(np.interp(positions, np.arange(len(by_edge)), by_edge))
 
     table_noise = read(np.append(table.at_risk_variance, table.noise.variance), ticks)
     rows = []
     for group in range(len(groups)):
-        by_edge, movement = _at_edges(table, group)
+        by_edge, movement = _at_edges(table, group, step)
         variance = table_noise + (_MISPLACED * read(movement, ticks)) ** 2
         correction = (counted[group] - read(by_edge, ticks)) / (1 + count_variance / variance)
         row = read(by_edge, times) + np.interp(times, ticks, correction)
@@ -52,14 +54,15 @@ def release_at_risk(
     return np.array(rows, np.float64).clip(0)
 
 
-def _at_edges(table: LifeTable, group: int) -> tuple[Floats, Floats]:
+def _at_edges(table: LifeTable, group: int, step: float) -> tuple[Floats, Floats]:
     """The number at risk just after each edge, and how many might be misplaced near it.
 
     The table's numbers are averages over intervals, and an edge's censorings come from both sides
-    of it. They are shared out as a constant rate of censoring would have it.
+    of it. They are shared out as a constant rate of censoring would have it, in whole `step`s.
     """
-    exposure = np.diff(table.edges) * table.at_risk[group].clip(1e-9)
-    later = np.append(1, exposure[1:] / (exposure[1:] + exposure[:-1]))
+    widths, at_risk = np.diff(table.edges), table.at_risk[group].clip(1e-9)
+    backward, forward = (widths - step).clip(0) * at_risk, (widths + step) * at_risk
+    later = np.append(1, backward[1:] / (backward[1:] + forward[:-1]))
     censored = table.censored[group]
     entered = table.entered[group] if table.has_entries else np.zeros_like(censored)
     leaving = censored - entered

@@ -15,9 +15,9 @@ from dpsurv_gateway.estimation.proportions import (
     proportion_limits,
 )
 
-# An interval is used if its number at risk is this many standard deviations of noise above zero.
-# Lower divides by noise; higher gives up more of the tail.
-_SUPPORT = 1.5
+# An interval is used if its number at risk passes these multiples of its own noise and of the noise
+# on its events. Lower divides by noise; higher gives up more of the tail.
+_OVER_OWN_NOISE, _OVER_EVENT_NOISE = 1.5, 4.0
 # Where people leave an interval early, its late hazard is the pilot's guess. This is the relative
 # error allowed for in its risk, per share of its people so lost. Larger is safer and wider.
 _GUESSED = 0.7
@@ -59,16 +59,17 @@ class _Risks(NamedTuple):
 
 def estimate_edges(table: LifeTable, group: int, level: float, skipped: int = 0) -> EdgeEstimate:
     """The curve of one group, given that it came through the first `skipped` intervals."""
-    noise_sd = np.sqrt(table.at_risk_variance)
+    event_sd = table.noise.variance**0.5
+    floor = np.maximum(_OVER_OWN_NOISE * table.at_risk_variance**0.5, _OVER_EVENT_NOISE * event_sd)
     wanted = np.arange(table.bins) >= skipped
-    enough = table.at_risk[group] > _SUPPORT * noise_sd + 0.5
+    enough = table.at_risk[group] > floor + 0.5
     enough = enough if table.has_entries else np.logical_and.accumulate(enough)
     used, at_risk = enough & wanted, np.where(enough, table.at_risk[group], 1)
     supported = int(np.logical_and.accumulate(enough | ~wanted).sum())
 
     incidence, risks = _monotone_fit(table, group, at_risk, used)
     # Derivatives are taken at a curve that rises everywhere, even where no event was seen.
-    prior_events = (0.5 + 0.3 * table.noise.variance**0.5) / table.bins
+    prior_events = (0.5 + 0.3 * event_sd) / table.bins
     risks = risks._replace(event=risks.event + used * prior_events / at_risk)
     risks = risks.leaving_a_survivor(at_risk)
     sampling, grid, noise_gradient = _errors(table, group, risks, at_risk, used)

@@ -177,9 +177,20 @@ def test_small_numbers_at_risk_are_gone_from_every_form(survival):
 
 @pytest.mark.parametrize("kind", coverage_curves.INTERVALS)
 @pytest.mark.parametrize("delta", [None, 1e-6])
-def test_intervals_cover_where_noise_dominates(kind, delta):
+def test_intervals_hold_the_truth(kind, delta):
     # Even if a run's intervals all missed together, at 95% coverage 15 misses in 60 runs have a
-    # chance of 2e-7. Intervals that left out the noise would cover about half of the time.
+    # chance of 2e-7.
     cell, rng = Cell("noisy", 1500, 0.5 if delta else 0.2, delta, terms=2), np.random.default_rng(0)
     runs = [list(coverage_curves.INTERVALS[kind](cell, rng).values()) for _ in range(60)]
     assert np.mean(runs) > 0.75
+
+
+@pytest.mark.parametrize("analysis", ["kaplan_meier", "cumulative_incidence"])
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.03, None), (0.1, 1e-6)])
+def test_the_width_follows_the_noise(analysis, epsilon, delta):
+    cell = Cell("noisy", 20_000, epsilon, delta, events=0.15, terms=1, competing=True)
+    dataset = sandbox(cell.schema, cell.draw(np.random.default_rng(0)), delta)
+    runs = [getattr(dataset, analysis)(epsilon=epsilon).at(90).row(0)[2:] for _ in range(150)]
+    value, lower, upper = np.transpose(runs)
+    # The ratio is 2.2 to 2.8, and under 1.35 with the noise left out. 150 runs give it to 7%.
+    assert 1.4 < np.mean(upper - lower) / 2 / value.std() < 4.5
