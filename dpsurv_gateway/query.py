@@ -13,6 +13,7 @@ from accountant.amounts import Budget
 from accountant.errors import Invalid
 from dpsurv_gateway import analyses
 from dpsurv_gateway.chains.cohort import Cohort, People
+from dpsurv_gateway.chains.tally import tally
 from dpsurv_gateway.errors import InvalidRequest
 from dpsurv_gateway.privacy import Privacy
 from dpsurv_gateway.registry.where import parse_where
@@ -53,9 +54,9 @@ class Query:
         """The request in its one spelling, as the ledger records it."""
         return {"analysis": self.name} | self.request.question()
 
-    def digest(self, definition: str) -> str:
-        """Equal for requests that may share a release, on a dataset of this `definition`."""
-        spelled = json.dumps([definition, self.question()], sort_keys=True)
+    def digest(self) -> str:
+        """Equal for requests that may share a release."""
+        spelled = json.dumps(self.question(), sort_keys=True)
         return hashlib.sha256(spelled.encode()).hexdigest()
 
     def proposal(self) -> Proposal:
@@ -92,7 +93,9 @@ class Query:
         complete = self.columns if self.request.complete_cases else ()
         if self.filter:
             people = people.restricted(self.filter.mask(people))
-        with Cohort(people.complete_in(complete)) as cohort:
+        people = people.complete_in(complete)
+        counted = tally(people, self.schema, self.columns) if self.request.tallies() else None
+        with Cohort(people, counted) as cohort:
             result: Result = measurement(cohort)
         return result.model_copy(
             update={"cost": self.cost, "where": self.request.where, "complete_cases": complete}

@@ -83,6 +83,10 @@ class Request(Public):
         """A generous time for the measurement on a full registry, from public values alone."""
         return 0.05 + 0.2 * schema.max_people / 1e6
 
+    def tallies(self) -> bool:
+        """Whether its rounds may read a tally of the complete cases in place of the people."""
+        return False
+
     def question(self) -> dict[str, Any]:
         """What is asked, without who asks or how. Equal questions share a stored release."""
         return self.model_dump(

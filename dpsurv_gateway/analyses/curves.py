@@ -55,6 +55,9 @@ class CurveRequest(Request):
             raise InvalidRequest(f"start must be before the horizon, {schema.horizon:g}")
         return [factor.column for factor in self.groups(schema).factors]
 
+    def tallies(self) -> bool:
+        return True
+
     def seconds(self, schema: Schema) -> float:
         groups = self.groups(schema)
         blocks = 2 + schema.delayed_entry + schema.competing_risks

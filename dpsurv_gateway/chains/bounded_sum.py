@@ -72,8 +72,12 @@ def make_bounded_sum(
     size = sum(summand.sizes)
 
     def total(cohort: Cohort) -> NDArray[np.int64]:
-        chunks = list(cohort.people.chunks(CHUNK))
         zero = np.zeros(size, np.int64)
+        if tally := cohort.tally:
+            copies = np.split(tally.copies, range(CHUNK, len(tally.copies), CHUNK))
+            parts = zip(tally.rows.chunks(CHUNK), copies, strict=True)
+            return sum((_chunk_total(rows, summand, norm, times) for rows, times in parts), zero)
+        chunks = list(cohort.people.chunks(CHUNK))
         if len(chunks) < 2 * _THREADS:
             return sum((_chunk_total(chunk, summand, norm) for chunk in chunks), zero)
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -101,7 +105,9 @@ def _lattice_space(size: int, norm: Literal[1, 2]) -> tuple[Domain, Metric]:
     return vector_domain(atom_domain(T="i64"), size=size), metric
 
 
-def _chunk_total(people: People, summand: Summand, norm: Literal[1, 2]) -> NDArray[np.int64]:
+def _chunk_total(
+    people: People, summand: Summand, norm: Literal[1, 2], copies: Floats | None = None
+) -> NDArray[np.int64]:
     # A floating-point warning would tell of someone's values.
     with np.errstate(all="ignore"):
         blocks = summand.blocks(people)
@@ -111,6 +117,8 @@ def _chunk_total(people: People, summand: Summand, norm: Literal[1, 2]) -> NDArr
         np.trunc(steps, out=steps)
         # The check that the proof rests on. It is exact, and false for NaN and infinity.
         steps[:, ~(_power_sum(steps, norm) <= LATTICE**norm)] = 0
+        if copies is not None:
+            steps[:, : len(copies)] *= copies
         widths = np.cumsum([len(block.values) for block in blocks])
         parts = zip(np.split(steps, widths[:-1]), blocks, summand.sizes, strict=True)
         return np.concatenate([_place(rows, block.start, size) for rows, block, size in parts])

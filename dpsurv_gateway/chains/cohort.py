@@ -109,21 +109,30 @@ class People:
         )
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Tally:
+    """Public `rows`, and how many people each stands for. See `chains.tally`."""
+
+    rows: People
+    copies: Floats
+
+
 class Cohort:
     """The input of every measurement: a handle on people.
 
     OpenDP keeps each input alive until a cyclic collection. Used in a `with` block, the handle
-    lets go of the arrays at the end of it.
+    lets go of the arrays at the end of it. Only the bounded sum reads the `tally`, if there is one.
     """
 
-    def __init__(self, people: People) -> None:
+    def __init__(self, people: People, tally: Tally | None = None) -> None:
         self.people = people
+        self.tally = tally
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self.people
+        del self.people, self.tally
 
 
 def cohort_space(schema: Schema) -> tuple[Domain, Metric]:
