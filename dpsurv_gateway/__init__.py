@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dpsurv_gateway.errors import PolicyViolation as PolicyViolation
     from dpsurv_gateway.errors import ReleaseLost as ReleaseLost
     from dpsurv_gateway.errors import Unavailable as Unavailable
+    from dpsurv_gateway.errors import VerificationFailed as VerificationFailed
     from dpsurv_gateway.institution import open as open
     from dpsurv_gateway.sites import logrank_test as logrank_test
     from dpsurv_gateway.sites import two_sample_test as two_sample_test
@@ -33,7 +34,8 @@ _HOMES = {
     "client": "connect",
     "dataset": "Dataset",
     "errors": "ApprovalRequired BudgetExceeded Forbidden GatewayError InvalidConfiguration "
-    "InvalidRequest NotAuthenticated NotFound Overloaded PolicyViolation ReleaseLost Unavailable",
+    "InvalidRequest NotAuthenticated NotFound Overloaded PolicyViolation ReleaseLost Unavailable "
+    "VerificationFailed",
     "institution": "open",
     "sites": "logrank_test two_sample_test",
 }

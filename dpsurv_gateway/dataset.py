@@ -117,7 +117,7 @@ class _Method:
     @property
     def __doc__(self) -> str:  # type: ignore[override]
         fields = analyses.load(self.__name__).request.model_fields
-        lines = (f"{name}: {field.description}" for name, field in fields.items())
+        lines = (f"{field.alias or name}: {field.description}" for name, field in fields.items())
         return "\n".join([analyses.CATALOG[self.__name__], "", *lines])
 
 

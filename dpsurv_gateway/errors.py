@@ -52,6 +52,10 @@ class ReleaseLost(GatewayError):
     """The request was charged, and its run failed or crashed. It is never run again."""
 
 
+class VerificationFailed(GatewayError):
+    """A ledger, export, receipt or checkpoint is not what was signed."""
+
+
 def error_named(name: str) -> type[GatewayError]:
     """The class of an error that was stored or sent by its name."""
     found = globals().get(name)

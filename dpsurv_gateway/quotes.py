@@ -40,7 +40,16 @@ class QuotedOrder(Public):
     cost: Cost
     charge: Decimal
     replay: bool = False
+    needs_approval: bool = False
     refusal: Refusal | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.refusal:
+            return f"refused: {self.refusal.error}"
+        if self.needs_approval:
+            return "charged, once a steward approves"
+        return "free replay" if self.replay else "charged"
 
 
 class Quote(Printed):
@@ -66,9 +75,7 @@ class Quote(Printed):
             {
                 "request": order.analysis,
                 "price": order.cost.in_words(),
-                "outcome": order.refusal.error
-                if order.refusal
-                else ("free replay" if order.replay else "charged"),
+                "outcome": order.outcome,
             }
             for order in self.orders
         ]

@@ -48,3 +48,11 @@ def print_table(rows: Iterable[Mapping[str, object]], title: str | None = None) 
     if title:
         say(title, "bold")
     console().print(table([dict(row) for row in rows]))
+
+
+def print_record(record: object, as_json: bool) -> None:
+    """Print a record that knows how to show itself."""
+    if as_json:
+        print_json(record)
+    else:
+        console().print(record, overflow="fold")

@@ -1,0 +1,3 @@
+from dpsurv_gateway.cli import main
+
+main()
