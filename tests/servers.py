@@ -153,8 +153,8 @@ class MariaDB(Server):
 
 
 @contextmanager
-def _running(kind, **options):
-    with tempfile.TemporaryDirectory(prefix="dpsurv-db-") as directory:
+def _running(kind, under=None, **options):
+    with tempfile.TemporaryDirectory(prefix="dpsurv-db-", dir=under) as directory:
         server = kind(directory, **options)
         try:
             server.start()
@@ -163,9 +163,9 @@ def _running(kind, **options):
             server.stop()
 
 
-def postgres(durable=False):
+def postgres(durable=False, under=None):
     """A running PostgreSQL, as a context manager. Only a benchmark needs `durable` (fsync)."""
-    return _running(Postgres, durable=durable)
+    return _running(Postgres, under, durable=durable)
 
 
 def mariadb():
@@ -173,7 +173,9 @@ def mariadb():
     return _running(MariaDB)
 
 
-def _required(running):
+@contextmanager
+def required(running):
+    """Enter a server's context; without its binaries, skip the test, or fail it in CI."""
     try:
         with running as server:
             yield server
@@ -183,17 +185,22 @@ def _required(running):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    yield from _required(postgres())
+    with required(postgres()) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
 def mariadb_server():
-    yield from _required(mariadb())
+    with required(mariadb()) as server:
+        yield server
 
 
 @pytest.fixture
 def postgres_url(postgres_server):
-    return postgres_server.fresh_database()
+    url = postgres_server.fresh_database()
+    yield url
+    # Dropped at once, its 300 files never reach the disk; left to the end, they take minutes to go.
+    postgres_server.execute(f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture
