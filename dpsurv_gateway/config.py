@@ -31,8 +31,8 @@ class _Document(Declared):
     anchor: Path = Path("ledger.anchor")
     signing_key: Path = Path("signing.key")
     server: ServerSettings = Field(default_factory=ServerSettings)
-    policies: dict[str, Any] = {}
-    datasets: dict[str, DatasetConfig] = {}
+    policies: dict[str, Any] = Field({})
+    datasets: dict[str, DatasetConfig] = Field({})
 
     @field_validator("policies")
     @classmethod

@@ -1,8 +1,9 @@
 """The cleaning rules that a steward declares for a table's columns."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from datetime import date, datetime
+from datetime import date
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import (
@@ -37,16 +38,13 @@ def _spelled(value: object) -> object:
     return str(value) if isinstance(value, int | float | date) else value
 
 
-def _whole_date(pattern: str) -> str:
-    sample = datetime(1987, 11, 23)
+def whole_date(pattern: str) -> str:
+    """A format that gives the day, the month and the year, once each, and nothing else."""
     if "%y" in pattern:
         raise ValueError("a two-digit year (%y) does not say its century; store four digits")
-    try:
-        whole = datetime.strptime(sample.strftime(pattern), pattern) == sample
-    except Exception:  # strptime lets a repeated field through as a regular-expression error
-        whole = False
-    if not whole:
-        raise ValueError('must give the day, month and year, as in "%d/%m/%Y"')
+    fields = sorted(re.findall("%.?", re.sub("%[bB]", "%m", pattern)))
+    if fields != ["%Y", "%d", "%m"] or not pattern.isprintable():
+        raise ValueError('must give the day, month and year, and no time, as in "%d/%m/%Y"')
     return pattern
 
 
@@ -57,7 +55,7 @@ Codes: TypeAlias = Annotated[tuple[Code, ...], BeforeValidator(_listed)]
 Value: TypeAlias = Annotated[
     float, Field(strict=True, allow_inf_nan=False, ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)
 ]
-DateFormat: TypeAlias = Annotated[str, AfterValidator(_whole_date)]
+DateFormat: TypeAlias = Annotated[str, AfterValidator(whole_date)]
 
 
 class Declared(BaseModel):

@@ -1,0 +1,173 @@
+"""Total functions from cells to numbers, days, codes and keys. What they cannot read is missing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dpsurv_gateway.arrays import Flags, Floats
+from dpsurv_gateway.registry.spelling import code_of
+
+# A year outside these is a slip or a stand-in, such as 0215 or 9999.
+FIRST_YEAR, LAST_YEAR = 1800, 2199
+TIME_OF_DAY = r"[T :] ?([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-6][0-9](?:\.[0-9]+)?))?[^/]{0,10}$"
+
+_YEAR_FIRST = (
+    r"^(?:([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})|([0-9]{4})([0-9]{2})([0-9]{2})(?:\.0)?)$"
+)
+_DECLARED_MISSING, _BLANK, _UNREADABLE = -1.0, -2.0, -3.0
+
+
+class Cells(NamedTuple):
+    """A column once read. `values` is NaN where a cell is blank, a missing code or unreadable."""
+
+    values: Floats
+    coded_missing: int
+    unreadable: pl.Series
+
+
+def as_series(array: pa.Array) -> pl.Series:
+    """Doubles or text. Bytes that are not UTF-8 become escapes, so that keys stay distinct."""
+    if not pa.types.is_floating(array.type):
+        try:
+            array = array.cast(pa.large_binary()).cast(pa.large_string())
+        except pa.ArrowInvalid:
+            raw = array.cast(pa.large_binary()).to_pylist()
+            texts = [
+                cell if cell is None else cell.decode(errors="backslashreplace") for cell in raw
+            ]
+            return pl.Series(texts, dtype=pl.String)
+    return pl.Series(array)
+
+
+def codes(
+    cells: pl.Series,
+    meanings: Iterable[Iterable[str]],
+    missing: Iterable[str],
+    otherwise: int | None = None,
+) -> Cells:
+    """The position of the list in `meanings` that holds each cell's code."""
+    positions: dict[str, float] = {"": _BLANK}
+    positions |= {code_of(code): _DECLARED_MISSING for code in missing}
+    positions |= {code_of(code): n for n, listed in enumerate(meanings) for code in listed}
+    unlisted = _UNREADABLE if otherwise is None else otherwise
+    values = _mapped(cells, positions, unlisted)
+    unreadable = cells.filter(values == _UNREADABLE)
+    coded_missing = int(np.count_nonzero(values == _DECLARED_MISSING))
+    return Cells(np.where(values < 0, np.nan, values), coded_missing, unreadable)
+
+
+def _mapped(cells: pl.Series, positions: Mapping[str, float], unlisted: float) -> Floats:
+    spellings = cells.unique().drop_nulls().to_list()
+    found = [positions.get(code_of(spelling), unlisted) for spelling in spellings]
+    index = cells.cast(pl.Enum(spellings)).to_physical().cast(pl.Int32).fill_null(-1)
+    values: Floats = np.array([*found, _BLANK], np.float64)[index.to_numpy()]
+    return values
+
+
+def numbers(cells: pl.Series, missing: Sequence[str], decimal_comma: bool) -> Cells:
+    stand_ins = _parse_numbers(pl.Series(missing, dtype=pl.String), decimal_comma)
+    return _finished(cells, _parse_numbers(cells, decimal_comma), missing, stand_ins)
+
+
+def days(cells: pl.Series, missing: Sequence[str], date_format: str | None) -> Cells:
+    """Days since 1970 of each date as written. Day and month are never guessed."""
+
+    def parse(texts: pl.Series) -> Floats:
+        return parse_dates(texts, date_format).to_physical().cast(pl.Float64).to_numpy()
+
+    return _finished(cells, parse(cells), missing, parse(pl.Series(missing, dtype=pl.String)))
+
+
+def ranks(
+    cells: pl.Series, missing: Sequence[str], date_format: str | None, decimal_comma: bool
+) -> Cells:
+    """Numbers as they are, and moments as YYYYMMDD plus the part of the day."""
+
+    def parse(cells: pl.Series) -> Floats:
+        if cells.dtype != pl.String:
+            return _parse_numbers(cells, decimal_comma)
+        date = parse_dates(cells, date_format).dt
+        day = date.year() * 10_000.0 + date.month() * 100.0 + date.day()
+        if cells.str.contains(":", literal=True).any():
+            clock = cells.str.strip_chars().str.extract_groups(TIME_OF_DAY).struct.unnest()
+            hours, minutes, seconds = clock.cast(pl.Float64).fill_null(0).get_columns()
+            day += (hours * 3600 + minutes * 60 + seconds) / 86_400
+        number = _parse_numbers(cells, decimal_comma)
+        moment = day.to_numpy()
+        return np.where(np.isnan(moment), number, moment)
+
+    return _finished(cells, parse(cells), missing, parse(pl.Series(missing, dtype=pl.String)))
+
+
+def _parse_numbers(cells: pl.Series, decimal_comma: bool) -> Floats:
+    if cells.dtype == pl.String:
+        cells = cells.str.strip_chars()
+        if decimal_comma:
+            cells = cells.str.replace(",", ".", literal=True)
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() > cells.null_count():
+            # SQLite and MariaDB keep a boolean as 1 or 0, and the others spell it out.
+            truth = cells.str.to_lowercase().replace_strict(
+                {"true": 1.0, "false": 0.0}, default=None, return_dtype=pl.Float64
+            )
+            numbers = numbers.fill_null(truth)
+        cells = numbers
+    return cells.to_numpy()
+
+
+def parse_dates(cells: pl.Series, date_format: str | None) -> pl.Series:
+    """Dates written year first or in `date_format`, with or without a time of day."""
+    dates = _plausible(cells.str.to_date("%Y-%m-%d", strict=False))
+    if dates.null_count() == cells.null_count():
+        return dates
+    bare = cells.str.strip_chars().str.replace(TIME_OF_DAY, "")
+    # There are few dates, and each is written many times.
+    spellings = bare.unique().drop_nulls()
+    iso = spellings.str.replace(_YEAR_FIRST, "${1}${4}-${2}${5}-${3}${6}")
+    parsed = _plausible(iso.str.to_date("%Y-%m-%d", strict=False))
+    if date_format:
+        parsed = _plausible(spellings.str.to_date(date_format, strict=False)).fill_null(parsed)
+    return bare.replace_strict(spellings, parsed, default=None, return_dtype=pl.Date)
+
+
+def _plausible(dates: pl.Series) -> pl.Series:
+    within = dates.is_between(pl.date(FIRST_YEAR, 1, 1), pl.date(LAST_YEAR, 12, 31))
+    return pl.select(pl.when(within).then(dates)).to_series()
+
+
+def _finished(cells: pl.Series, parsed: Floats, missing: Sequence[str], stand_ins: Floats) -> Cells:
+    finite = np.isfinite(parsed)
+    coded: Flags = np.isin(parsed, stand_ins) & finite
+    rest = codes(cells.filter(~finite).drop_nulls().cast(pl.String), (), missing)
+    # Adding zero turns -0.0, which only some databases keep, into 0.0.
+    values = np.where(finite & ~coded, parsed + 0.0, np.nan)
+    return Cells(values, int(np.count_nonzero(coded)) + rest.coded_missing, rest.unreadable)
+
+
+class Keys(NamedTuple):
+    """A 128-bit fingerprint of each row's person, in two halves, and which rows have one."""
+
+    high: NDArray[np.uint64]
+    low: NDArray[np.uint64]
+    known: Flags
+
+
+def keys(parts: Sequence[pl.Series]) -> Keys:
+    """A key keeps its case and leading zeros. Spaces round it, and the .0 of a float, go."""
+    known = np.ones(len(parts[0]), np.bool_)
+    trimmed = []
+    for part in parts:
+        part = part.str.strip_chars()
+        if part.str.ends_with(".0").any():
+            part = part.str.replace(r"^(-?[0-9]+)\.0$", "${1}")
+        known &= (part.str.len_bytes() > 0).fill_null(False).to_numpy()
+        trimmed.append(part)
+    key = trimmed[0]
+    for part in trimmed[1:]:
+        # The length keeps ("1", "23") apart from ("12", "3").
+        key = key.str.len_bytes().cast(pl.String) + ":" + key + part
+    return Keys(key.hash(1).to_numpy(), key.hash(2).to_numpy(), known)
