@@ -81,7 +81,8 @@ def ceilings(
         if limit.period is not None:
             start = tx.now - min(limit.period, tx.now - _EPOCH)
             used = left(total.amount, running_total(tx, account, order.actor, start).amount)
-            remedy = f"wait until your earlier requests are {_in_words(limit.period)} old"
+            if order.price.amount <= limit.amount:
+                remedy = f"wait until your earlier requests are {_in_words(limit.period)} old"
         place = f"under the rule {limit.rule}"
         found.append(Ceiling(left(limit.amount, used), OverLimit, limit.rule, place, remedy))
     return found

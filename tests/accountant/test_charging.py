@@ -175,6 +175,8 @@ def test_an_analysts_period_rolls(ledger, clock):
     ask(ledger, 2, 0.1, limits=weekly)
     with pytest.raises(OverLimit, match="7 days old"):
         ask(ledger, 3, 0.0001, limits=weekly)
+    with pytest.raises(OverLimit, match="change the policy"):
+        ask(ledger, 3, 0.4, limits=weekly, actor="bob")
     ask(ledger, 3, 0.1, limits=weekly, actor="bob")
     clock.ahead = timedelta(days=7, minutes=1)
     assert ledger.quote(order(4, limits=weekly)).available == Decimal("0.2")
