@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from copy import copy
 from itertools import product
 from typing import NamedTuple
 from unittest.mock import patch
@@ -11,7 +12,7 @@ from opendp.transformations import make_user_transformation
 
 from benchmarks import audit_bounds
 from benchmarks.audit_bounds import NORM, loss_of_shift
-from dpsurv_gateway.chains.cohort import CENSORED, COMPETING, EVENT, Cohort, People
+from dpsurv_gateway.chains.cohort import CENSORED, COMPETING, EVENT, People
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.results import Result
 from dpsurv_gateway.schema import Category, Number, Schema
@@ -63,9 +64,9 @@ class Round(NamedTuple):
     values: np.ndarray
     scale: float
 
-    def exact(self, people):
+    def exact(self, cohort):
         """The statistic before noise, in units of the noise's stated scale."""
-        return np.array(self.statistic(Cohort(people)), float, ndmin=1) / self.scale
+        return np.array(self.statistic(cohort), float, ndmin=1) / self.scale
 
 
 class Findings(NamedTuple):
@@ -114,9 +115,9 @@ class Audit:
             return self._query.run(self._measurement, people), rounds
 
     def _as_measured(self, people):
-        """The people as the measurement gets them, after the query's own preparation."""
+        """The cohort that the measurement gets, after the query's own preparation."""
         seen = []
-        self._query.run(lambda cohort: seen.append(cohort.people) or Result(), people)
+        self._query.run(lambda cohort: seen.append(copy(cohort)) or Result(), people)
         return seen[0]
 
     def worst_neighbours(self, candidates=CANDIDATES):
@@ -145,7 +146,7 @@ class Audit:
                 result, rounds = self.run(people)
                 log_ratio = loss = cost = 0
                 for position, round_ in enumerate(rounds):
-                    residuals = [round_.values / round_.scale - round_.exact(p) for p in measured]
+                    residuals = [round_.values / round_.scale - round_.exact(c) for c in measured]
                     draws[position].append(residuals[side])
                     log_ratio += np.subtract(*(loss_of_shift(r, kind) for r in residuals))
                     moved = loss_of_shift(np.subtract(*residuals), kind)

@@ -13,6 +13,7 @@ from benchmarks.audit_runs import SCHEMA, Audit, halve_noise
 from benchmarks.simulation import chosen, markdown
 from dpsurv_gateway import analyses
 from dpsurv_gateway.query import Query
+from dpsurv_gateway.schema import Schema
 
 # The epsilon and delta at which a few hundred runs can tell the charge from twice the charge.
 CHARGES = {"laplace": (1, None), "gaussian": (6, 1e-6)}
@@ -33,17 +34,16 @@ class Case(NamedTuple):
     name: str
     analysis: str
     arguments: dict
-    delayed_entry: bool = False
+    schema: Schema = SCHEMA
 
     def query(self, noise):
         epsilon, delta = CHARGES[noise]
-        schema = SCHEMA.model_copy(update={"delayed_entry": self.delayed_entry})
         arguments = ARGUMENTS.get(self.analysis, {}) | self.arguments | {"epsilon": epsilon}
-        return Query(self.analysis, arguments, schema, Budget(MAX_EPSILON, delta))
+        return Query(self.analysis, arguments, self.schema, Budget(MAX_EPSILON, delta))
 
 
 def cases():
-    """Every analysis in the catalog by each of its methods, and two that take other paths."""
+    """Every analysis in the catalog by each of its methods, and three that take other paths."""
     for name in analyses.CATALOG:
         field = analyses.load(name).request.model_fields.get("method")
         if field is None:
@@ -51,7 +51,9 @@ def cases():
         for method in get_args(field.annotation) if field else ():
             yield Case(f"{name}-{method}", name, {"method": method})
     yield Case("score_test-adjusted", "score_test", {"adjust": ["arm"]})
-    yield Case("kaplan_meier-delayed", "kaplan_meier", {"by": "arm"}, delayed_entry=True)
+    for path, change in {"delayed": {"delayed_entry": True}, "tally": {"resolution": 0.05}}.items():
+        schema = SCHEMA.model_copy(update=change)
+        yield Case(f"kaplan_meier-{path}", "kaplan_meier", {"by": "arm"}, schema)
 
 
 def _bounds(findings):
