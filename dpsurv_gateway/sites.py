@@ -6,7 +6,7 @@ same call therefore replays what was paid for, and asks only the sites that are 
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import reduce
 from operator import add
@@ -16,7 +16,7 @@ import numpy as np
 
 from dpsurv_gateway.analyses.site_curve import SiteCurve, SiteTable, default_grid
 from dpsurv_gateway.dataset import Dataset
-from dpsurv_gateway.errors import ApprovalRequired, GatewayError, InvalidRequest, quoted
+from dpsurv_gateway.errors import GatewayError, InvalidRequest, quoted
 from dpsurv_gateway.estimation.exact_two_sample import HazardTree, compare
 from dpsurv_gateway.estimation.logrank import logrank_contrasts, logrank_result
 from dpsurv_gateway.estimation.risk_table import Risks, compared, crossed
@@ -228,9 +228,7 @@ def _replays(position: int, site: Dataset, request: Mapping[str, Any], advice: s
     """Whether the site would answer for free. Raises its refusal, if it would refuse."""
     with _naming(position, site, advice):
         quote = site.quote("site_curve", **request)
-        # Only sending the request puts it before a steward.
-        with suppress(ApprovalRequired):
-            quote.require()
+        quote.require()
     return quote.orders[0].replay
 
 

@@ -33,6 +33,9 @@ class LogrankRequest(Request):
     def columns(self, schema: Schema) -> Iterable[str]:
         return [factor.column for factor in crossed((self.by, *self.strata), schema).factors]
 
+    def tallies(self) -> bool:
+        return self.method == "bounded"
+
     def seconds(self, schema: Schema) -> float:
         return risk_table_seconds(schema, crossed((*self.strata, self.by), schema), self.epsilon)
 

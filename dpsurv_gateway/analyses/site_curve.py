@@ -41,6 +41,9 @@ class SiteCurveRequest(Request):
     def columns(self, schema: Schema) -> Iterable[str]:
         return [factor.column for factor in crossed(self.by, schema).factors]
 
+    def tallies(self) -> bool:
+        return self.method == "bounded"
+
     def seconds(self, schema: Schema) -> float:
         return risk_table_seconds(schema, crossed(self.by, schema), self.epsilon, self.method)
 

@@ -31,6 +31,9 @@ class TwoSampleRequest(Request):
     def columns(self, schema: Schema) -> Iterable[str]:
         return [parse_factor(self.by, schema).column]
 
+    def tallies(self) -> bool:
+        return self.method == "bounded"
+
     def seconds(self, schema: Schema) -> float:
         two = Groups((parse_factor(self.by, schema),), (0, 1))
         return risk_table_seconds(schema, two, self.epsilon, self.method)

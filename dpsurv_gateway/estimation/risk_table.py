@@ -124,13 +124,13 @@ def risk_table_seconds(
 ) -> float:
     """About twice the processor time of a test on a full registry, by either method."""
     passes = sum(1 + len(factor.cuts) / 4 for factor in groups.factors)
-    per_million = 0.8 if method == "exact" else (0.15 + 0.03 * passes) * (1 + schema.delayed_entry)
-    # No noise that this epsilon buys is smaller than Laplace's or this Gaussian's.
+    per_million = 0.8 if method == "exact" else (0.2 + 0.03 * passes) * (1 + schema.delayed_entry)
+    # The rho that an epsilon buys is less than that epsilon.
     most = max(
         _bins(schema.max_people, len(groups), Privacy(kind, float(epsilon)), schema)
         for kind in ("laplace", "gaussian")
     )
-    return 0.03 + 2e-4 * most * len(groups) + per_million * schema.max_people / 1e6
+    return 0.03 + most * (6e-4 + 1e-4 * len(groups)) + per_million * schema.max_people / 1e6
 
 
 def release_risk_table(

@@ -25,6 +25,8 @@ _FINEST = 4e-6
 _SLOPE_SD, _DRIFT_SD = 0.8, 0.5
 # The same for its level, around what the counts alone suggest.
 _LEVEL_SD = 1.5
+# Toward time 0 the slope is held to Weibull shapes of 0.2 to 3, so that the hazard stays finite.
+_EARLY_SLOPES = -0.8, 2.0
 _FIT_STEPS = 15
 # A number at risk is half believed at this many noise deviations.
 _CREDIBLE = 2.0
@@ -53,7 +55,7 @@ class Pilot:
 
     def end(self, lost: float) -> float:
         """The time after which only the share `lost` of events is left."""
-        return float(self.times[max(1, np.searchsorted(self.event_share, 1 - lost))])
+        return float(self.times[max(1, int(np.searchsorted(self.event_share, 1 - lost)))])
 
     def edges(self, bins: int, calendar: float = 0.0, end: float | None = None) -> Floats:
         """At most `bins` intervals from 0 to `end`, by default the horizon.
@@ -166,7 +168,8 @@ def _extended(x: Floats, known_x: Floats, known_y: Floats) -> Floats:
     """Interpolate, and continue the first slope toward time 0 as a Weibull hazard would."""
     slope = np.diff(known_y[:2]) / np.diff(known_x[:2]) if len(known_x) > 1 else np.zeros(1)
     y: Floats = np.interp(x, known_x, known_y)
-    return y + slope.clip(-0.8, 2) * np.minimum(x - known_x[0], 0)
+    y += slope.clip(*_EARLY_SLOPES) * np.minimum(x - known_x[0], 0)
+    return y
 
 
 def _smooth_log_rate(

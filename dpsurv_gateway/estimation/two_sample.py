@@ -36,13 +36,15 @@ def two_sample_result(releases: Sequence[Risks], alpha: float) -> TestResult:
     weights[:, 1] = np.arange(bins) < looks[:, None]
     gaps = observed_less_expected(releases, 1, weights)
 
-    variance = np.maximum(gaps.covariance.diagonal(), MIN_VARIANCE)
+    covariance = gaps.covariance
+    variance = np.maximum(covariance.diagonal(), MIN_VARIANCE)
+    np.fill_diagonal(covariance, variance)
     discount = (variance / variance.max()) ** EARLY_DISCOUNT
     scale = discount / np.sqrt(variance)
     statistic = float(np.abs(gaps.value * scale).max())
 
     spread = scale * np.sqrt(gaps.inflation)
-    null = _largest_gaps(gaps.covariance * np.outer(spread, spread))
+    null = _largest_gaps(covariance * np.outer(spread, spread))
     # Laplace noise has heavier tails than that normal null, so it is read on the scale of a t.
     degrees = gaps.tail_degrees(np.eye(len(looks))[-1:] / np.sqrt(variance[-1]))
     t_scale = np.sqrt((degrees - 2) / degrees)
@@ -58,7 +60,7 @@ def two_sample_result(releases: Sequence[Risks], alpha: float) -> TestResult:
         method="bounded",
         reject=statistic > threshold,
         statistic=statistic,
-        threshold=max(threshold, 0.0),
+        threshold=threshold,
         p_value=p_value,
         alpha=alpha,
         ties=TIES,
