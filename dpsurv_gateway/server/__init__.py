@@ -1,0 +1,1 @@
+"""The security boundary: HTTP in front of the one request path."""
