@@ -38,6 +38,7 @@ class Holding:
     def __init__(self, institution: Institution, name: str) -> None:
         self._institution = institution
         self.name = name
+        self.measuring = institution.measuring
         self.config = institution.config.dataset(name)
         self.schema = self.config.public_schema()
         self.budget = Budget(self.config.budget.epsilon, self.config.budget.delta)
@@ -72,7 +73,7 @@ class Holding:
 
     def check_columns(self) -> None:
         """A database that is down is no mistake in the configuration: replays still work."""
-        from dpsurv_gateway.registry.snapshot import check_columns
+        from dpsurv_gateway.registry.source import check_columns
 
         with suppress(Unavailable):
             check_columns(self.config)

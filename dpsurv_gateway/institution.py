@@ -47,6 +47,7 @@ class Institution:
         self.config = config
         self.operator = operator_name(operator)
         self.deadline_factor = deadline_factor
+        self.measuring = threading.BoundedSemaphore(config.server.max_measurements)
         self.holdings = {name: Holding(self, name) for name in config.datasets}
         self._ledgers: dict[bool, Ledger] = {}
         self._opening = threading.Lock()

@@ -1,4 +1,4 @@
-"""The table of what a gateway can be asked. HTTP routes, the client and the shell are made from it."""
+"""What a gateway can be asked. The HTTP routes, the client and the shell are made from it."""
 
 import inspect
 from collections.abc import Callable, Iterator

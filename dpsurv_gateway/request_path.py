@@ -41,7 +41,10 @@ def answer(holding: Holding, actor: str, analysis: str, arguments: Mapping[str, 
         )
         if isinstance(outcome, Attempt):
             with outcome as attempt:
-                outcome = attempt.release(_draw(query, measurement, loaded.people, attempt.id))
+                # Waiting for a turn comes after the charge, so that it hides inside the hold.
+                with holding.measuring:
+                    drawn = _draw(query, measurement, loaded.people, attempt.id)
+                outcome = attempt.release(drawn)
         release = outcome
     return presented(release, holding.policy)
 

@@ -19,8 +19,8 @@ DEFAULT_PEOPLE = 5_000
 _DROPOUT = 0.3
 # Where competing risks are declared, their rate per horizon.
 _COMPETING = 0.2
-# Numbers are Beta(4, 4) between their bounds, which then lie three standard deviations out.
-_BELL = 4
+# Numbers are symmetric betas between their bounds, by default with this SD as a share of the range.
+_SPREAD = 1 / 6
 _CALIBRATION_PEOPLE = 20_000
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -37,6 +37,9 @@ class Assumptions(Public):
     shares: dict[str, tuple[Positive, ...]] = Field(
         {}, description="The relative size of each level of a column; equal for any other."
     )
+    sds: dict[str, Positive] = Field(
+        {}, description="The standard deviation of a number; a sixth of its range for any other."
+    )
 
 
 class Population:
@@ -52,6 +55,7 @@ class Population:
             declared = schema.column(name)
             if not isinstance(declared, Category) or len(declared.levels) != len(shares):
                 raise InvalidRequest(f"shares: give one number for each level of {quoted(name)}")
+        self._spreads = {name: _spread(schema, name, sd) for name, sd in assumptions.sds.items()}
         self._terms = parse_terms(assumptions.hazard_ratios, schema)
         if len(self._terms) != len(assumptions.hazard_ratios):
             raise InvalidRequest("hazard_ratios: name one level at a time, as in stage[III]")
@@ -92,4 +96,15 @@ class Population:
             shares = np.array(self._shares.get(name, [1.0] * len(declared.levels)))
             return rng.choice(len(shares), n, p=shares / shares.sum())
         low, high = declared.bounds
-        return low + (high - low) * rng.beta(_BELL, _BELL, n)
+        bell = (0.25 / self._spreads.get(name, _SPREAD) ** 2 - 1) / 2
+        return low + (high - low) * rng.beta(bell, bell, n)
+
+
+def _spread(schema: Schema, name: str, sd: float) -> float:
+    declared = schema.column(name)
+    spread = np.nan if isinstance(declared, Category) else sd / float(np.ptp(declared.bounds))
+    if not 1e-6 < spread < 0.5:
+        raise InvalidRequest(
+            f"sds: {quoted(name)} must be a number, with an SD under half its range"
+        )
+    return spread

@@ -23,7 +23,7 @@ max_people = {max_people}
 policy = "ours"
 budget = {{ {budget} }}
 time = {{ column = "months", horizon = 120, unit = "months" }}
-event = {{ column = "status", event = ["dead"], censored = ["alive"] }}
+event = {{ column = "status", event = ["dead"], censored = ["alive"]{competing} }}
 
 [datasets.breast.columns]
 age = {{ bounds = [18, 100] }}
@@ -62,10 +62,12 @@ def write_config(
     ledger="sqlite:///ledger.db",
     more="",
     max_people=10_000,
+    competing=False,
 ):
     """`rules` go in the policy, and `more` at the end of the file."""
     path = folder / "dpsurv.toml"
     values = {"budget": budget, "rules": rules, "more": more, "max_people": max_people}
+    values["competing"] = ', competing = ["other"]' * competing
     path.write_text(CONFIG.format(ledger=json.dumps(ledger), **values))
     return path
 

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from dpsurv_gateway.errors import InvalidRequest, unknown
-
 if TYPE_CHECKING:
     from opendp.mod import Measurement
 
@@ -60,6 +58,8 @@ class Analysis(Generic[Q, R]):
 
 
 def load(name: str) -> Analysis[Any, Any]:
+    from dpsurv_gateway.errors import InvalidRequest, unknown
+
     if name not in CATALOG:
         raise InvalidRequest(unknown("analysis", name, CATALOG))
     analysis: Analysis[Any, Any] = import_module(f"{__name__}.{name}").ANALYSIS

@@ -142,11 +142,11 @@ def _output_parameters(name: str) -> list[Parameter]:
 
 
 def _answer(dataset: Any, name: str, options: dict[str, Any]) -> None:
-    horizon = dataset.schema.horizon
-    if not all(
-        0 <= time <= horizon for time in [*(options.get("at") or ()), options.get("tau") or 0]
-    ):
-        raise InvalidRequest(f"--at and --tau take times from 0 to the horizon, {horizon:g}")
+    horizon, tau = dataset.schema.horizon, options.get("tau")
+    if not all(0 <= time <= horizon for time in options.get("at") or ()):
+        raise InvalidRequest(f"--at takes a time from 0 to the horizon, {horizon:g}")
+    if tau is not None and not 0 < tau <= horizon:
+        raise InvalidRequest(f"--tau takes a time above 0 and up to the horizon, {horizon:g}")
     show = _output(**{p.name: options.pop(p.name) for p in _output_parameters(name)})
     show(getattr(dataset, name)(**_arguments(name, options)))
 

@@ -41,7 +41,7 @@ class Target:
 
 
 def with_gateway(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command whose first parameter is a `Gateway` into one with the options that name it."""
+    """Give a command whose first parameter is a `Gateway` the options that name one."""
     shared = signature(Target).parameters
 
     def wrapper(**options: Any) -> None:
