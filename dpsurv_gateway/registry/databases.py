@@ -7,10 +7,11 @@ so the same cleaning follows whatever the database.
 from __future__ import annotations
 
 import re
+import sqlite3
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 from urllib.parse import quote
@@ -93,9 +94,9 @@ def database_at(address: Address) -> Database:
 
 def _missing_driver(address: Address) -> InvalidConfiguration:
     named = address.url.drivername
-    if address.backend not in DRIVERS or (address.backend == "mariadb" and "+" in named):
-        if not named.endswith("+pymysql"):
-            return InvalidConfiguration(f"no SQLAlchemy driver for {quoted(named)} is installed")
+    ours = address.backend != "mariadb" or named.partition("+")[2] in ("", "pymysql")
+    if address.backend not in DRIVERS or not ours:
+        return InvalidConfiguration(f"no SQLAlchemy driver for {quoted(named)} is installed")
     return InvalidConfiguration(
         f"reading {address.backend} needs its driver: pip install {DRIVERS[address.backend]}"
     )
@@ -162,9 +163,6 @@ class _SQLite:
         )
 
     def _ask(self, statement: str, *values: str) -> list[Any]:
-        import sqlite3
-        from contextlib import closing
-
         with SQLITE_FILES, closing(sqlite3.connect(self._uri, PATIENCE_SECONDS, uri=True)) as file:
             return file.execute(statement, values).fetchall()
 
