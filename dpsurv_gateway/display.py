@@ -75,7 +75,7 @@ def _cell(value: object, name: str, decimals: int) -> str:
     return printable(value)
 
 
-class _Column(NamedTuple):
+class Column(NamedTuple):
     heading: str
     cells: list[str]
     numeric: bool
@@ -85,8 +85,9 @@ def _names(rows: Rows) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def _columns(rows: Rows) -> list[_Column]:
-    columns = []
+def columns(rows: Rows) -> list[Column]:
+    """Rows as columns of printable cells."""
+    shown = []
     names = _names(rows)
     # An estimate and the limits that follow it are shown to the same decimals.
     interval = names[max(names.index("lower") - 1, 0) :][:3] if "lower" in names else []
@@ -96,8 +97,8 @@ def _columns(rows: Rows) -> list[_Column]:
         decimals = _decimals([value for value in alike if isinstance(value, float)])
         cells = [_cell(value, name, decimals) for value in values]
         numeric = any(type(v) is not bool and isinstance(v, int | float | Decimal) for v in values)
-        columns.append(_Column(printable(name), cells, numeric))
-    return columns
+        shown.append(Column(printable(name), cells, numeric))
+    return shown
 
 
 def table(rows: Rows, title: str | None = None) -> Table:
@@ -115,10 +116,10 @@ def table(rows: Rows, title: str | None = None) -> Table:
         pad_edge=False,
         collapse_padding=True,
     )
-    columns = _columns(rows)
-    for heading, _, numeric in columns:
+    formatted = columns(rows)
+    for heading, _, numeric in formatted:
         shown.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
-    for cells in zip(*(column.cells for column in columns), strict=True):
+    for cells in zip(*(column.cells for column in formatted), strict=True):
         shown.add_row(*map(Text, cells))
     return shown
 
@@ -137,18 +138,18 @@ def csv_text(rows: Rows) -> str:
 
 
 def _html_table(rows: Rows, caption: str) -> str:
-    columns = _columns(rows)
+    formatted = columns(rows)
 
     def line(tag: str, cells: Sequence[str]) -> str:
-        sides = ("right" if column.numeric else "left" for column in columns)
+        sides = ("right" if column.numeric else "left" for column in formatted)
         inner = "".join(
             f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
             for cell, side in zip(cells, sides, strict=True)
         )
         return f"<tr>{inner}</tr>"
 
-    head = line("th", [column.heading for column in columns])
-    body = "".join(line("td", cells) for cells in zip(*(c.cells for c in columns), strict=True))
+    head = line("th", [column.heading for column in formatted])
+    body = "".join(line("td", cells) for cells in zip(*(c.cells for c in formatted), strict=True))
     above = _paragraph(caption, "font-style:italic") if caption else ""
     return f"{above}<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 

@@ -161,9 +161,10 @@ class CurveResult(Result):
         end = end if end > self.start else self.timeline.horizon
         lines, at_ticks = [], np.searchsorted(self.times, self.ticks)
         for curve in self.curves:
-            known = curve.supported_until > self.start
+            known = self._known(curve)
             times = np.linspace(0, curve.supported_until if known else end, _PLOT_POINTS)
-            counts = [_count(curve.at_risk[tick], "-") for tick in at_ticks]
+            at_risk = (curve.at_risk[tick] for tick in at_ticks)
+            counts = ["hidden" if count is None else f"{count:,}" for count in at_risk]
             lines.append(plots.Curve(curve.group, times, *self._band(curve, times), counts, known))
         label = f"{self.quantity.replace('_', ' ').capitalize()} ({100 * self.level:g}% CI)"
         return plots.curves(self, lines, self.ticks, f"Time ({self.unit})", label)
@@ -193,13 +194,19 @@ class CurveResult(Result):
         return [row | {"at_risk": count} for row, count in zip(rows, counts, strict=True)]
 
     def tables(self) -> dict[str, display.Rows]:
-        at_ticks = [
-            _worded(r, "upper", "unbounded") for r in self.rows() if r["time"] in self.ticks
-        ]
-        medians = self._medians()
-        for column in ("median", "lower", "upper"):
-            medians = [_worded(row, column, NOT_REACHED) for row in medians]
-        return {"": [_worded(r, "at_risk", "hidden") for r in at_ticks], "Median time": medians}
+        unknown = {curve.group for curve in self.curves if not self._known(curve)}
+
+        def worded(row: _Row, estimate: str, absent: dict[str, str]) -> _Row:
+            words = {name: text for name, text in absent.items() if row[name] is None}
+            return row | words | ({estimate: "unknown"} if row["group"] in unknown else {})
+
+        at_ticks = (row for row in self.rows() if row["time"] in self.ticks)
+        absent = {"upper": "unbounded", "at_risk": "hidden"}
+        not_reached = dict.fromkeys(("median", "lower", "upper"), NOT_REACHED)
+        return {
+            "": [worded(row, self.quantity, absent) for row in at_ticks],
+            "Median time": [worded(row, "median", not_reached) for row in self._medians()],
+        }
 
     def hiding_below(self, count: int) -> Self:
         curves = tuple(
@@ -212,6 +219,9 @@ class CurveResult(Result):
             return self
         note = f"The policy hides noisy numbers at risk under {count}."
         return self.model_copy(update={"curves": curves, "notes": (*self.notes, note)})
+
+    def _known(self, curve: Curve) -> bool:
+        return curve.supported_until > self.start
 
     def _band(self, curve: Curve, times: ArrayLike) -> Band:
         return self._from_incidence(curve.band(self.timeline.position(times)))
@@ -251,14 +261,6 @@ class CurveResult(Result):
                 f"and {outside[0]:g} is not"
             )
         return tuple(values.tolist())
-
-
-def _count(count: int | None, hidden: str) -> str:
-    return hidden if count is None else f"{count:,}"
-
-
-def _worded(row: _Row, column: str, words: str) -> _Row:
-    return row | {column: words} if row[column] is None else row
 
 
 def _support_notes(curves: Iterable[Curve], schema: Schema, start: float) -> Iterator[str]:

@@ -125,6 +125,7 @@ def test_an_empty_level_gets_a_wide_interval_and_a_note(trial):
     assert any("Group nobody has too few at risk" in note for note in result.notes)
     assert result.median().filter(group="nobody")["median"].to_list() == [None]
     assert "not reached" in str(result)
+    assert str(result).count("unknown") == len(result.ticks) + 1
 
 
 def test_a_curve_is_not_trusted_past_the_data(trial):
