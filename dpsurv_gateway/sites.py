@@ -93,11 +93,14 @@ def two_sample_test(
         "purpose": purpose,
         "project": project,
     }
-    curves = _gather(_checked((site_a, site_b)), options, own)
+    sites = _checked((site_a, site_b))
+    curves = _gather(sites, options, own)
     first, second = (release.curve for release in curves)
     if isinstance(first, HazardTree) and isinstance(second, HazardTree):
-        return _combined(compare(first, second, options.alpha), curves)
-    return _combined(two_sample_result(_on_common_edges(curves), options.alpha), curves)
+        test = compare(first, second, options.alpha)
+    else:
+        test = two_sample_result(_on_common_edges(curves), options.alpha)
+    return _combined(test, curves, _horizon_notes(sites))
 
 
 def logrank_test(
@@ -139,7 +142,8 @@ def logrank_test(
         within = (logrank_contrasts([r], len(r.events) // levels, options.trend) for r in risks)
         contrasts = reduce(add, within)
     stratified = bool(options.by or options.strata)
-    return _combined(logrank_result(contrasts, options.alpha, options.trend, stratified), curves)
+    test = logrank_result(contrasts, options.alpha, options.trend, stratified)
+    return _combined(test, curves, () if options.by else _horizon_notes(sites))
 
 
 def _checked(sites: Sequence[Dataset]) -> Sequence[Dataset]:
@@ -256,11 +260,20 @@ def _on_common_edges(curves: Sequence[SiteCurve]) -> list[Risks]:
     return [_table(curve).risk_table().risks(edges) for curve in curves]
 
 
-def _combined(test: TestResult, curves: Sequence[SiteCurve]) -> SitesResult:
+def _horizon_notes(sites: Sequence[Dataset]) -> tuple[str, ...]:
+    horizons = {site.schema.horizon for site in sites}
+    shortest = f"{min(horizons):g} {sites[0].schema.unit}"
+    return (f"The sites were compared up to the shortest horizon, {shortest}.",) * (
+        len(horizons) > 1
+    )
+
+
+def _combined(test: TestResult, curves: Sequence[SiteCurve], notes: tuple[str, ...]) -> SitesResult:
     stamps = [{name: getattr(curve, name) for name in Result.model_fields} for curve in curves]
     sites = tuple(SiteRelease(**stamp) for stamp in stamps)
     combined = {
         "test": f"{test.test} across sites",
+        "notes": (*test.notes, *notes),
         "replay": all(site.replay for site in sites),
         "practice": any(site.practice for site in sites),
     }

@@ -168,9 +168,7 @@ def test_a_cohort_with_nothing_to_compare_gets_an_ordinary_answer(test, epsilon,
 
 def test_a_note_says_when_noise_outweighs_the_data():
     dataset = sandbox(schema(max_people=300), weibull(schema(), 300))
-    # A table whose noisy numbers at risk are all negative has no variance of either kind.
-    notes = [dataset.logrank_test("arm", epsilon=0.001).notes for _ in range(10)]
-    assert (NOISE_NOTE,) in notes
+    assert dataset.logrank_test("arm", epsilon=0.001).notes == (NOISE_NOTE,)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def test_sites_may_differ_in_epsilon_noise_horizon_and_entry(epsilon):
     sites = site(8000, 0, horizon=0.8), site(8000, 1, 1e-6, ratio=5, delayed_entry=True)
     result = dpsurv.two_sample_test(*sites, epsilon=epsilon)
     assert result.reject and result.practice
+    assert "shortest horizon, 0.8" in result.notes[-1]
     assert [(s.cost.epsilon, s.cost.noise) for s in result.sites] == list(
         zip(epsilon, ("laplace", "gaussian"), strict=True)
     )
