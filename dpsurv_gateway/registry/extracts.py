@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 import polars as pl
 
-from dpsurv_gateway.errors import InvalidConfiguration, listed, quoted, unknown
+from dpsurv_gateway.errors import InvalidConfiguration, quoted, unknown
 from dpsurv_gateway.registry.spelling import folded
+from policies.wording import listed
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DELIMITERS = "\t;,|"

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
-from dpsurv_gateway.errors import listed, quoted
+from dpsurv_gateway.errors import quoted
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.snapshot import load_snapshot
 from dpsurv_gateway.registry.tally import ColumnTally, Tally
+from policies.wording import listed
 
 # A value is shown only if this many rows hold it: a code, and not one person's detail.
 MIN_PILE = 3

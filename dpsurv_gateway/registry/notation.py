@@ -20,7 +20,7 @@ DateOrder: TypeAlias = Literal["day-first", "month-first"]
 
 # A few slips of the hand must not settle the order of day and month.
 _CONVINCING_SHARE = 0.1
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]
+_MONTHS = "january february march april may june july august september october november december"
 _GROUP = "[ '\u2019\xa0\u202f\u2009{}]"
 _NUMBER = r"^[-+]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{}[0-9]{{3}})+)(?:{}[0-9]*)?(?:[eE][-+]?[0-9]+)?$"
 _NUMBERS: dict[Mark, str] = {
@@ -187,7 +187,8 @@ def _clock(cell: pl.Expr) -> pl.Expr:
 
 
 def _month(word: str) -> int | None:
-    return next((n for n, name in enumerate(_MONTHS, 1) if name.startswith(word.lower())), None)
+    names = enumerate(_MONTHS.split(), 1)
+    return next((n for n, name in names if name.startswith(word.lower())), None)
 
 
 def _readings(text: str) -> dict[str, date]:
