@@ -1,6 +1,6 @@
 """Memory at 10M people: the peak against the snapshot, and whether it grows over 1,000 requests.
 
-The peak is the whole process's resident memory, with Python, its libraries and the load. Linux only.
+The peak is the resident memory of the whole process, with Python and the load. Linux only.
 """
 
 import multiprocessing

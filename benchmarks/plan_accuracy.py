@@ -1,4 +1,4 @@
-"""`plan`'s power against the power simulated on the benchmarks' own designs, which it never sees."""
+"""`plan`'s power against the power simulated on the benchmarks' designs, which it never sees."""
 
 import numpy as np
 

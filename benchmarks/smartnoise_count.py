@@ -1,4 +1,4 @@
-"""Print the seconds that SmartNoise SQL takes for a grouped private count with a life table's cells.
+"""Print the seconds that SmartNoise SQL takes for a private count of a life table's cells.
 
 `benchmarks.speed` runs this in another environment, since SmartNoise pins an older OpenDP.
 It is told that each row is one person, which spares it its sampling of rows.
