@@ -4,6 +4,7 @@ Every bound here follows from `Trim`, so the bounded sum has no need to shrink a
 for the statistics alone: privacy holds whatever these functions return.
 """
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.follow_up import Design, FollowUp, TimeFunctions, WorkingModel
 from dpsurv_gateway.privacy import Noise
 
-# The weight of plain exposure beside exposure times covariates, per unit of their radius.
-_EXPOSURE_WEIGHT = 0.4
+# In L1 an event and its own exposure can add up to this much more than the larger of the two.
+_OVERHANG = 0.2
 
 
 class Parts(NamedTuple):
@@ -23,6 +24,7 @@ class Parts(NamedTuple):
 
     score: float
     baseline: float
+    exposure: float
     risk_set: float
     information: float
 
@@ -39,7 +41,6 @@ class Sums(NamedTuple):
     """(strata, knots, covariates)"""
     products: Floats | None
     sd: Parts
-    exposure_sd: float
 
 
 def location_summand(design: Design, rows: Floats, centre: Floats, bound: float) -> Summand:
@@ -59,73 +60,64 @@ class MomentSums:
     """The summand of a Newton round, with the scale that each part is multiplied by.
 
     With dM a person's weighted events less expected events dA, and b the functions of `basis`:
-    the score is x dM; the baseline's residuals b dM; the risk set b dA and b x dA; and the
-    information x x' dA, which is left out if it has no share.
+    the score is x dM, the baseline's residuals b dM, the exposure b dA, the risk set b x dA and
+    the information x x' dA. The score and the information are left out if they have no share.
     """
 
     def __init__(self, model: WorkingModel, basis: Floats, shares: Parts) -> None:
-        trim, (knots, strata, width) = model.trim, (len(basis), len(model.hazard), len(model.axes))
-        self.exposure_weight = _EXPOSURE_WEIGHT * trim.radius
-        # An event and its own exposure partly cancel, and wholly so with two knots.
-        overhang = 1 - 1 / (knots - 1) if trim.norm == 1 else 0
-        with_exposure = (1 + _EXPOSURE_WEIGHT**trim.norm) ** (1 / trim.norm)
+        trim, curve, width = model.trim, len(model.hazard) * len(basis), len(model.axes)
         bounds = Parts(
             score=trim.reach * trim.radius,
-            baseline=trim.reach + overhang,
-            risk_set=trim.depth * trim.reach * trim.radius * with_exposure,
+            baseline=trim.reach + _OVERHANG * (trim.norm == 1),
+            exposure=trim.depth * trim.reach,
+            risk_set=trim.depth * trim.reach * trim.radius,
             information=trim.depth * trim.leverage * trim.radius**2,
         )
-        self.scales = Parts(*np.power(shares, 1 / trim.norm) / bounds)
+        self._scales = Parts(*np.power(shares, 1 / trim.norm) / bounds)
         # Each entry above the diagonal stands for two, which makes the norm exactly |x|^2.
-        self.off_diagonal = 2 ** (1 / trim.norm)
+        self._off_diagonal = 2 ** (1 / trim.norm)
         self._model = model
         self._basis = TimeFunctions(model, basis[:, None])
-        sizes = (width, strata * knots, strata * knots * (1 + width))
-        pairs = (width * (width + 1) // 2,) if shares.information else ()
-        self.summand = Summand(self._blocks, sizes + pairs)
+        sizes = (width, curve, curve, curve * width, width * (width + 1) // 2)
+        self.summand = Summand(self._blocks, tuple(compress(sizes, shares)))
 
     def read(self, blocks: list[Floats], noise: Noise) -> Sums:
-        score, residuals, risk_set, *packed = map(np.divide, blocks, self.scales)
-        sd = Parts(*(noise.variance**0.5 / scale if scale else np.inf for scale in self.scales))
-        strata, width = len(self._model.hazard), len(score)
-        risk_set = risk_set.reshape(strata, -1, 1 + width)
-        products = None
-        if packed:
-            upper = np.zeros((width, width))
-            upper[np.triu_indices(width, 1)] = packed[0][width:] / self.off_diagonal
-            products = upper + upper.T + np.diag(packed[0][:width])
+        strata, width, scales = len(self._model.hazard), len(self._model.axes), self._scales
+        values = list(map(np.divide, blocks, filter(None, scales)))
+        score = values.pop(0) if scales.score else np.zeros(width)
+        residuals, exposure, risk_set, *packed = values
         return Sums(
             score,
             residuals.reshape(strata, -1),
-            risk_set[..., 0] / self.exposure_weight,
-            risk_set[..., 1:],
-            products,
-            sd,
-            sd.risk_set / self.exposure_weight,
+            exposure.reshape(strata, -1),
+            risk_set.reshape(strata, -1, width),
+            self._unpacked(packed[0]) if packed else None,
+            Parts(*(noise.variance**0.5 / scale if scale else 0.0 for scale in scales)),
         )
 
     def _blocks(self, people: People) -> list[Block]:
-        follow, scales = FollowUp(people, self._model), self.scales
+        follow, scales = FollowUp(people, self._model), self._scales
         x = follow.x
         residuals, exposure = follow.integrate(self._basis)
         residuals -= exposure
         residuals *= scales.baseline
-        exposure *= scales.risk_set
-        risk_set = np.empty((len(exposure), 1 + len(x), len(people)))
-        np.multiply(exposure, self.exposure_weight, out=risk_set[:, 0])
-        np.multiply(exposure[:, None], x, out=risk_set[:, 1:])
-
-        def by_stratum(values: Floats) -> Block:
-            return Block(values, None if follow.stratum is None else follow.stratum * len(values))
-
+        risk_set = (exposure[:, None] * (x * scales.risk_set)).reshape(-1, len(people))
+        exposure *= scales.exposure
         blocks = [
-            Block(x * ((follow.events - follow.expected) * scales.score)),
-            by_stratum(residuals),
-            by_stratum(risk_set.reshape(-1, len(people))),
+            Block(values, None if follow.stratum is None else follow.stratum * len(values))
+            for values in (residuals, exposure, risk_set)
         ]
+        if scales.score:
+            blocks.insert(0, Block(x * ((follow.events - follow.expected) * scales.score)))
         if scales.information:
             blocks.append(Block(self._products(x, follow.expected * scales.information)))
         return blocks
+
+    def _unpacked(self, products: Floats) -> Floats:
+        width = len(self._model.axes)
+        upper = np.zeros((width, width))
+        upper[np.triu_indices(width, 1)] = products[width:] / self._off_diagonal
+        return upper + upper.T + np.diag(products[:width])
 
     def _products(self, x: Floats, weight: Floats) -> Floats:
         """The diagonal of weight x x', then the entries above it, row by row."""
@@ -133,7 +125,7 @@ class MomentSums:
         products = np.empty((width * (width + 1) // 2, x.shape[1]))
         weighted = x * weight
         np.multiply(weighted, x, out=products[:width])
-        weighted *= self.off_diagonal
+        weighted *= self._off_diagonal
         start = width
         for row in range(1, width):
             np.multiply(weighted[row - 1], x[row:], out=products[start : start + width - row])

@@ -8,21 +8,14 @@ import numpy as np
 from dpsurv_gateway.arrays import Flags, Floats
 from dpsurv_gateway.chains.follow_up import Trim, WorkingModel
 from dpsurv_gateway.chains.rounds import Rounds
-from dpsurv_gateway.estimation.cox_moments import (
-    Curves,
-    Moments,
-    Nuisance,
-    correction,
-    first_guess,
-    measure,
-    waves,
-)
-from dpsurv_gateway.estimation.cox_schedule import Schedule
+from dpsurv_gateway.estimation.cox_curves import Curves
+from dpsurv_gateway.estimation.cox_moments import Moments, Nuisance, first_guess, measure
+from dpsurv_gateway.estimation.cox_schedule import Round, Schedule
 from dpsurv_gateway.estimation.cox_start import Start
 
 # A step changes the log hazard ratio by at most this, per standard deviation; and it is shrunk
 # against noise as if steps were about as long as the second number.
-_MAX_STEP, _USUAL_STEP = 1.0, 0.3
+_MAX_STEP, _USUAL_STEP = 1.0, 0.5
 # The usual size of a correlation between covariates, before it is measured.
 _CORRELATION = 0.15
 # A term that is rarely far from its bound may have up to this much more room on its long side.
@@ -39,24 +32,59 @@ def free_directions(model: WorkingModel, free: Flags) -> Floats:
 def settle(rounds: Rounds, start: Start, beta: Floats, free: Flags, share: float) -> Moments:
     """Spend `share` to fit the `free` coefficients, from `beta`; return the last round's moments."""
     schedule = Schedule(rounds.privacy, start, free, share)
-    last, room = schedule.last(), min(schedule.room(), _MAX_ROOM) if free.all() else 1.0
-    model = replace(start.model(beta), trim=last.trim)
-    model, covariance, _ = _reframed(start, model, np.eye(len(model.axes)), last.trim, room)
-    prior = None
-    for pilot in schedule.pilots():
-        prior = prior or first_guess(start, beta, pilot.knots)
-        moments = measure(rounds, pilot, start, model, prior)
-        last = last._replace(share=last.share - pilot.share)
-        covariance = _covariance(moments, covariance)
-        step, step_sd = _step(moments, covariance, free_directions(model, free))
-        length = math.sqrt(step @ covariance @ step)
-        model, (baseline, means) = _advanced(moments, covariance, step, length)
-        model, covariance, change = _reframed(start, model, covariance, last.trim, room)
-        prior = Nuisance(baseline, means._replace(values=means.values @ change.T))
-        level = abs(math.log(moments.excess)) < 0.4 + 2 * moments.excess_sd
-        if level and length < pilot.tolerance + step_sd:
+    pilots = _Pilots(rounds, start, beta, free, schedule)
+    for plan in schedule.newton_rounds():
+        if pilots.settles(plan, free):
             break
-    return measure(rounds, last, start, model, prior)
+    for plan in schedule.baseline_rounds():
+        if pilots.settles(plan, np.zeros_like(free)):
+            break
+    return pilots.finish()
+
+
+class _Pilots:
+    """The working model, and what is believed of it, from one round to the next."""
+
+    def __init__(
+        self, rounds: Rounds, start: Start, beta: Floats, free: Flags, schedule: Schedule
+    ) -> None:
+        self._rounds, self._start, self._last = rounds, start, schedule.last()
+        self._room = min(schedule.room(), _MAX_ROOM) if free.all() else 1.0
+        self._model = start.model(beta)
+        self._nuisance = first_guess(start, beta, self._last.knots, jointly=not free.any())
+        self._covariance = np.eye(len(start.rows))
+        self._reframe()
+
+    def settles(self, plan: Round, free: Flags) -> bool:
+        """Improve the model by one round. True if another would find little to change."""
+        moments = measure(self._rounds, plan, self._start, self._model, self._nuisance)
+        self._last = self._last._replace(share=self._last.share - plan.share)
+        kept = _kept(plan.trim, len(self._covariance))
+        covariance = _covariance(moments, kept * self._covariance)
+        step, step_sd = _step(moments, covariance, free_directions(self._model, free))
+        length = math.sqrt(step @ covariance @ step)
+        self._model, self._nuisance = _advanced(moments, covariance, step, length)
+        self._covariance = covariance / kept
+        self._reframe()
+        if free.any():
+            return length < plan.tolerance + step_sd
+        return abs(math.log(moments.excess)) < 0.4 + 2 * moments.excess_sd
+
+    def finish(self) -> Moments:
+        return measure(self._rounds, self._last, self._start, self._model, self._nuisance)
+
+    def _reframe(self) -> None:
+        model, means = self._model, self._nuisance.means
+        change = _whitening(self._start, model, self._covariance, self._last.trim, self._room)
+        self._model = replace(model, axes=change @ model.axes, centre=change @ model.centre)
+        self._covariance = change @ self._covariance @ change.T
+        means = means._replace(values=means.values @ change.T)
+        self._nuisance = self._nuisance._replace(means=means)
+
+
+def _kept(trim: Trim, width: int) -> float:
+    """About the part of normal covariates' variance that is left after trimming."""
+    return 1 - 0.4 / (math.sqrt(width) * trim.reach**2)
 
 
 def _covariance(moments: Moments, prior: Floats) -> Floats:
@@ -75,6 +103,8 @@ def _covariance(moments: Moments, prior: Floats) -> Floats:
 
 def _step(moments: Moments, covariance: Floats, free: Floats) -> tuple[Floats, float]:
     """A damped Newton step within the `free` directions, and the length that noise gives it."""
+    if not free.size:
+        return np.zeros(len(free)), 0.0
     information = moments.events * free.T @ covariance @ free
     noise = free.T @ moments.score_noise @ free
     prior = _USUAL_STEP**2 * information
@@ -88,10 +118,10 @@ def _advanced(
     moments: Moments, covariance: Floats, step: Floats, length: float
 ) -> tuple[WorkingModel, Nuisance]:
     """The model after `step` with the baseline that matches its events, and what is then known."""
-    model, (baseline, means), knots = moments.model, moments.nuisance, len(moments.basis)
+    model, (baseline, means) = moments.model, moments.nuisance
     # The step changes each risk set's total and mean as it would if the covariates were normal.
     growth = (means.values @ step) @ moments.basis + length**2 / 2
-    factor = correction(baseline)
+    factor = moments.nuisance.correction
     advanced = replace(
         model,
         beta=model.beta + step @ model.axes,
@@ -99,22 +129,23 @@ def _advanced(
         hazard=model.hazard * (factor @ moments.basis) * np.exp(-growth.clip(-5, 5)),
         centre=model.centre + moments.centre + covariance @ step,
     )
-    # They are not normal, and the new model trims other people: both curves may have drifted.
-    mended = float(np.mean(np.log(factor) ** 2))
-    drift = 0.5 * moments.events**-0.5 + 0.3 * (length**2 + mended) + 0.05 * length
+    # The correction is only as good as the exposure that the residuals were divided by.
+    slip = (0.05 + min(moments.exposure_sd, 1)) * np.log(factor)
     error = baseline.covariance / (factor[..., None] * factor[:, None])
-    error += length**2 * means.covariance + waves(knots, drift, drift)
-    drift = 0.07 + 0.3 * (length + mended**0.5)
+    error += slip[..., None] ** 2 * np.eye(factor.shape[1]) + length**2 * means.covariance
+    # Covariates are not normal, and the new model trims other people: both curves may drift.
+    drift = 0.01 + 0.5 * moments.events**-0.5 + length * (0.2 + 0.3 * length)
+    shift = 0.06 + 0.3 * (length + math.sqrt(np.mean(np.log(factor) ** 2)))
     return advanced, Nuisance(
-        Curves(np.zeros_like(baseline.values), error),
-        Curves(means.values - moments.centre, means.covariance + waves(knots, drift, drift)),
+        Curves(np.zeros_like(baseline.values), error).drifted(drift, drift),
+        Curves(means.values - moments.centre, means.covariance).drifted(shift, shift),
     )
 
 
-def _reframed(
+def _whitening(
     start: Start, model: WorkingModel, covariance: Floats, trim: Trim, room: float
-) -> tuple[WorkingModel, Floats, Floats]:
-    """The model on axes that whiten `covariance`; the covariance on them; and the change of axes."""
+) -> Floats:
+    """The change of axes that whitens `covariance`, and keeps each axis near its own term."""
     to_rows = start.rows @ np.linalg.pinv(model.axes)
     of_rows = to_rows @ covariance @ to_rows.T
     measured = np.sqrt(np.diag(of_rows))
@@ -124,11 +155,8 @@ def _reframed(
     spread = np.maximum(measured, 0.9 * start.spread)
     # On a smaller scale, everyone in a rare level would be trimmed.
     spread = np.maximum(spread, start.binary * 1.6 / (trim.reach * trim.radius))
-    change = whitening / spread @ to_rows
-    if room > 1:
-        change /= _room(start, spread, room)[:, None]
-    reframed = replace(model, axes=change @ model.axes, centre=change @ model.centre)
-    return reframed, change @ covariance @ change.T, change
+    change: Floats = whitening / spread @ to_rows
+    return change / _room(start, spread, room)[:, None] if room > 1 else change
 
 
 def _room(start: Start, spread: Floats, most: float) -> Floats:

@@ -4,9 +4,10 @@ All of it follows from the noisy number of events and the noise that the budget 
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from dpsurv_gateway.arrays import Flags
 from dpsurv_gateway.chains.follow_up import Trim
@@ -14,28 +15,33 @@ from dpsurv_gateway.chains.residuals import Parts
 from dpsurv_gateway.estimation.cox_start import Start
 from dpsurv_gateway.privacy import Privacy
 
-MAX_KNOTS = 8
-# Each pilot round's share, and its reach as a part of the last round's. Pilots stop once the model
+MIN_KNOTS, MAX_KNOTS = 3, 8
+# Each Newton round's share, and its reach as a part of the last round's. They stop once the model
 # has settled. Early ones trim hard, which costs little while the model is still rough.
-_NEWTON_PILOTS = ((0.06, 0.3), (0.13, 0.6), (0.11, 0.6), (0.1, 0.6))
-_BASELINE_PILOTS = ((0.14, 0.6), (0.1, 0.6), (0.1, 0.6))
-_AMPLE_PILOTS = ((0.01, 0.05), (0.01, 0.15), (0.015, 0.4), *((0.025, 1.0),) * 9)
+_NEWTON_ROUNDS = ((0.06, 0.3), (0.12, 0.5), (0.1, 0.5), (0.08, 0.5))
+_AMPLE_ROUNDS = ((0.01, 0.05), (0.01, 0.15), (0.015, 0.4), *((0.025, 1.0),) * 9)
+# The shares of the rounds that then mend the baseline alone; the second is seldom needed.
+_BASELINE_ROUNDS = (0.25, 0.1)
 
-_FIRST_NEWTON = Parts(score=0.5, baseline=0.1, risk_set=0.1, information=0.3)
-_NEWTON = Parts(score=0.55, baseline=0.18, risk_set=0.12, information=0.15)
-_WHITEN = Parts(score=0.001, baseline=0.5, risk_set=0.149, information=0.35)
-_BASELINE = Parts(score=0.001, baseline=0.85, risk_set=0.149, information=0.0)
-_FIT = Parts(score=0.6, baseline=0.07, risk_set=0.09, information=0.24)
-_TEST = Parts(score=0.72, baseline=0.06, risk_set=0.22, information=0.0)
-_AMPLE = Parts(score=0.74, baseline=0.04, risk_set=0.04, information=0.18)
+# How each kind of round divides its share. See `_for_width`.
+_FIRST_NEWTON = Parts(score=0.5, baseline=0.1, exposure=0.02, risk_set=0.13, information=0.25)
+_NEWTON = Parts(score=0.5, baseline=0.17, exposure=0.03, risk_set=0.17, information=0.13)
+_WHITEN = Parts(score=0.0, baseline=0.45, exposure=0.08, risk_set=0.22, information=0.25)
+_BASELINE = Parts(score=0.0, baseline=0.6, exposure=0.1, risk_set=0.3, information=0.0)
+_FIT = Parts(score=0.6, baseline=0.04, exposure=0.02, risk_set=0.08, information=0.26)
+_TEST = Parts(score=0.66, baseline=0.14, exposure=0.02, risk_set=0.18, information=0.0)
+_AMPLE = Parts(score=0.73, baseline=0.04, exposure=0.01, risk_set=0.04, information=0.18)
+
+# A pilot round leaves out the information if its noise would pass this part of it.
+_MAX_BLUR = 0.35
 
 # The reach, where the score's noise at a reach of 1 would equal its sampling error. Trimming costs
 # a test only power; it moves a regression's estimate wherever the model does not fit.
-_TEST_REACH, _FIT_REACH = 0.8, 1.0
+_TEST_REACH, _FIT_REACH = 0.7, 1.0
 # With less noise than this on a count, the answer should be the ordinary one, outliers and all.
 _AMPLE_NOISE = 0.1
 # Noise of this many standard errors is then worth a longer reach, up to the second number.
-_FREE_NOISE, _MAX_REACH = 0.09, 100.0
+_FREE_NOISE, _MAX_REACH = 0.085, 100.0
 
 
 class Round(NamedTuple):
@@ -44,7 +50,7 @@ class Round(NamedTuple):
     knots: int
     trim: Trim
     tolerance: float = 0.0
-    """A step shorter than this and its own noise ends the pilot rounds."""
+    """A step shorter than this and its own noise ends the Newton rounds."""
 
 
 class Schedule:
@@ -54,30 +60,70 @@ class Schedule:
         self._privacy, self._share = privacy.part(share), share
         self._start, self._fits = start, bool(free.any())
         self.ample = self._noise(1) < _AMPLE_NOISE
-        width = len(start.rows)
         noise = self._score_noise(0.45)
-        self._reach = (_FIT_REACH if free.all() else _TEST_REACH) / math.sqrt(noise)
+        reach = (_FIT_REACH if free.all() else _TEST_REACH) / math.sqrt(noise)
         if self.ample:
             # The pilots have to work at the same reach, on far less of the budget.
-            free_reach = min(_FREE_NOISE / noise, 0.6 / self._score_noise(0.012))
-            self._reach = max(self._reach, free_reach)
-        self._reach = min(max(self._reach, 1), _MAX_REACH)
+            reach = max(reach, min(_FREE_NOISE / noise, 0.6 / self._score_noise(0.012)))
+        self._reach = min(max(reach, 1), _MAX_REACH)
+        width = len(start.rows)
         blur = self._blur(0.15) * math.sqrt(width)
-        self._whitens = width > 1 and blur < 0.06
+        self._whitens = width > 1 and blur < 0.06 and not self._fits
         self._informed = self._fits or (width > 1 and blur < 0.01)
 
-    def _noise(self, share: float) -> float:
-        """The noise that `share` leaves on a count."""
-        return math.sqrt(self._privacy.part(share).noise().variance)
+    def newton_rounds(self) -> list[Round]:
+        if not self._fits:
+            return []
+        if self.ample:
+            return [
+                self._round(share, _NEWTON, part)._replace(tolerance=-float(part < 1))
+                for share, part in _AMPLE_ROUNDS
+            ]
+        # Newton's error is squared by a pilot's step and again by the last one.
+        tolerance = 0.6 * self._start.events**-0.125
+        first = _FIRST_NEWTON if self._start.design.stratum_count == 1 else _NEWTON
+        return [
+            self._round(share, _NEWTON if number else first, part)._replace(
+                knots=MIN_KNOTS, tolerance=tolerance
+            )
+            for number, (share, part) in enumerate(_NEWTON_ROUNDS)
+        ]
 
-    def _score_noise(self, share: float) -> float:
-        """The noise in the score at a reach of 1, in standard errors."""
-        return self._noise(share) * self._start.trim.radius / math.sqrt(self._start.events)
+    def baseline_rounds(self) -> list[Round]:
+        """None after Newton rounds if the last round can measure all that is needed itself."""
+        if self._fits and self._product_noise() < 0.003:
+            return []
+        scale = (0.7 if self._fits else 1) * self._need()
+        parts = _WHITEN if self._whitens else _BASELINE
+        return [self._round(share * scale, parts, 0.5) for share in _BASELINE_ROUNDS]
 
-    def _blur(self, share: float) -> float:
-        """The noise in the information at a leverage of 1, as a part of it."""
-        trim = self._start.trim
-        return self._noise(share) * trim.depth * trim.radius**2 / self._start.events
+    def last(self) -> Round:
+        """The last round, with the whole share: what the pilots take comes off it."""
+        last = self._round(1, _AMPLE if self.ample else _FIT if self._informed else _TEST, 1)
+        if last.parts.information:
+            return last
+        return last._replace(trim=replace(last.trim, leverage=4 * self._reach**2))
+
+    def room(self) -> float:
+        """How far an axis may be shrunk before the information along it is lost in noise."""
+        return math.sqrt(max(0.25 / (self._blur(0.15) * self._trim(1).leverage), 1))
+
+    def _round(self, share: float, parts: Parts, reach: float) -> Round:
+        trim = self._trim(reach)
+        if share < 1 and self._blur(share * (parts.information or 1)) * trim.leverage > _MAX_BLUR:
+            parts = parts._replace(information=0.0)
+        return Round(share * self._share, self._for_width(parts), self._knots(), trim)
+
+    def _for_width(self, parts: Parts) -> Parts:
+        """More covariates make their sums dearer, and leave the baseline's as cheap as before."""
+        cheap = (2 / self._start.trim.radius) ** 0.8
+        weights = np.multiply(parts, Parts(1 / self._need(), cheap, cheap, 1, 1 / self._need()))
+        return Parts(*weights / weights.sum())
+
+    def _need(self) -> float:
+        """How much the baseline and the risk set need, against what the constants give them."""
+        need = min(max((self._product_noise() / 0.05) ** 0.25, 0.4), 1.2)
+        return need * (0.6 if self._privacy.kind == "gaussian" else 1)
 
     def _trim(self, part: float) -> Trim:
         reach = max(part * self._reach, 1)
@@ -90,34 +136,25 @@ class Schedule:
 
     def _knots(self) -> int:
         """More as sampling error shrinks, while the product of two noises stays far below it."""
+        needed = MAX_KNOTS if self.ample else 1 + self._start.events**0.125
+        return round(max(MIN_KNOTS, min((0.02 / self._product_noise()) ** (2 / 3), needed)))
+
+    def _noise(self, share: float) -> float:
+        """The noise that `share` leaves on a count."""
+        return math.sqrt(self._privacy.part(share).noise().variance)
+
+    def _score_noise(self, share: float) -> float:
+        """The noise in the score at a reach of 1, in standard errors."""
+        return self._noise(share) * self._start.trim.radius / math.sqrt(self._start.events)
+
+    def _product_noise(self) -> float:
+        """The baseline's noise times the risk set's at one knot, as a part of the score's error."""
         start = self._start
-        product = start.trim.radius * self._reach * self._noise(0.12) ** 2 / start.events
-        allowed = 0.02 * math.sqrt(start.events) * math.hypot(1, self._score_noise(0.45))
-        affordable = (allowed / product) ** (2 / 3) / start.design.stratum_count
-        return round(max(2, min(affordable, MAX_KNOTS if self.ample else 1 + start.events**0.125)))
+        product = self._score_noise(0.12) * self._reach * self._noise(0.12) / start.events
+        spread = math.hypot(1, self._score_noise(0.45))
+        return float(product * start.design.stratum_count**1.5 / spread)
 
-    def pilots(self) -> Iterator[Round]:
-        # Newton's error is squared by a pilot's step and again by the last one.
-        tolerance = 0.6 * self._start.events**-0.125
-        knots = self._knots() if self.ample else min(self._knots(), 3)
-        parts = _NEWTON if self._fits else _WHITEN if self._whitens else _BASELINE
-        if self.ample and self._fits:
-            for share, part in _AMPLE_PILOTS:
-                yield Round(share * self._share, parts, knots, self._trim(part), -float(part < 1))
-            return
-        for number, (share, part) in enumerate(_NEWTON_PILOTS if self._fits else _BASELINE_PILOTS):
-            first = self._fits and not number and self._start.design.stratum_count == 1
-            own = _FIRST_NEWTON if first else parts
-            yield Round(share * self._share, own, knots, self._trim(part), tolerance)
-
-    def last(self) -> Round:
-        """The last round, if no pilot had been paid for."""
-        parts = _AMPLE if self.ample else _FIT if self._informed else _TEST
-        trim = self._trim(1)
-        if not parts.information:
-            trim = replace(trim, leverage=max(trim.leverage, 4 * trim.reach**2))
-        return Round(self._share, parts, self._knots(), trim)
-
-    def room(self) -> float:
-        """How far an axis may be shrunk before the information along it is lost in noise."""
-        return math.sqrt(max(0.2 / (self._blur(0.15) * self._trim(1).leverage), 1))
+    def _blur(self, share: float) -> float:
+        """The noise in the information at a leverage of 1, as a part of it."""
+        trim = self._start.trim
+        return self._noise(share) * trim.depth * trim.radius**2 / self._start.events

@@ -15,20 +15,24 @@ from dpsurv_gateway.schema import Schema
 from dpsurv_gateway.terms import Factor
 
 # Shares of the budget. More makes the working model better and leaves less for the answer.
-SCOUT_SHARE, LOCATION_SHARE = 0.05, 0.03
+SCOUT_SHARE, LOCATION_SHARE = 0.07, 0.03
+# The scout needs no less noise than this on a count.
+_SCOUT_NOISE = 20.0
 # Each further look zooms in on covariates that fill little of their declared bounds.
 MAX_LOOKS = 3
 # A look spans this many standard deviations each way, and needs no finer precision than this.
-_WINDOW, _LOCATION_PRECISION = 2.2, 0.015
+_WINDOW, _LOCATION_PRECISION = 2.2, 0.02
 # The prior for the mean distance to one side of a window's centre, used where noise drowns it.
 _SIDE, _SIDE_SD = 0.2, 0.2
 # Follow-up to this many times the mean expected events loses few events, and caps the noise.
-_DEPTH = 8.0
+_DEPTH = 6.0
+# At 0 the knots are even in events; toward 1, even in the hazard of a cohort that dies out.
+_CROWDING = 0.75
 
 
 def share_for(privacy: Privacy, sd: float, most: float) -> float:
     """The share that brings the noise on a count down to `sd`, but no more than `most`."""
-    return min(most, max((math.sqrt(privacy.noise().variance) / sd) ** privacy.norm, most / 20))
+    return min(most, max((math.sqrt(privacy.noise().variance) / sd) ** privacy.norm, most / 10))
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,12 @@ class Start:
         return WorkingModel(self.design, beta, shift, hazard, axes, axes @ self.origin, self.trim)
 
     def basis(self, knots: int) -> Floats:
-        """(knots, cells): hat functions that are even in the share of events so far."""
-        position = (np.cumsum(self.event_mass) - self.event_mass / 2) * (knots - 1)
+        """(knots, cells): hat functions of the share of events so far.
+
+        The knots crowd toward the end, where a risk set that has grown small changes fastest.
+        """
+        so_far = np.cumsum(self.event_mass) - self.event_mass / 2
+        position = np.log1p(-_CROWDING * so_far) / math.log1p(-_CROWDING) * (knots - 1)
         hats: Floats = np.maximum(1 - np.abs(position - np.arange(knots)[:, None]), 0)
         return hats
 
@@ -77,7 +85,7 @@ def start(
 ) -> Start:
     """Locate every term, or else only the combination `along` and the log hazard ratio `beta`."""
     privacy = rounds.privacy
-    pilot = scout(rounds, share_for(privacy, 1.0, SCOUT_SHARE), design.schema)
+    pilot = scout(rounds, share_for(privacy, _SCOUT_NOISE, SCOUT_SHARE), design.schema)
     rows = np.eye(len(design.terms)) if along is None else along[None] / np.abs(along).sum()
     located = rows
     if beta is not None and np.linalg.matrix_rank(np.vstack((rows, beta))) > len(rows):

@@ -15,7 +15,7 @@ from dpsurv_gateway.estimation.cox_pilot import free_directions, settle
 from dpsurv_gateway.estimation.cox_start import Start, share_for, start
 
 # The share for the score's variance. Less widens the null distribution; more adds to the noise.
-VARIANCE_SHARE = 0.1
+VARIANCE_SHARE = 0.08
 # Gauss-Legendre nodes for the likelihood ratio, once noise is below this share of sampling error.
 MAX_NODES, _NEGLIGIBLE_NOISE = 3, 0.003
 
