@@ -1,6 +1,8 @@
 """The record of the chain's head, kept outside the ledger so that a restore cannot rewind it."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
@@ -38,6 +40,8 @@ class AnchorFile:
         self.path = path
         self._lock = FileLock(f"{path}.lock", timeout=LOCK_PATIENCE)
         self._last: Anchor | None = None
+        self._offered: deque[Anchor] = deque()
+        self._turn = threading.Lock()
 
     def read(self) -> Anchor | None:
         """The anchor, or the last one seen if the file has been deleted since."""
@@ -65,20 +69,27 @@ class AnchorFile:
 
     def advance(self, anchor: Anchor) -> None:
         """Write `anchor`, unless another thread or process has written a later one."""
-        with self.locked():
-            current = self.read()
-            if current is None or current.seq < anchor.seq or not self.path.exists():
-                self.replace(anchor)
+        self._offered.append(anchor)
+        with self._turn:
+            # One write serves every thread that queued during the last.
+            offered = [self._offered.popleft() for _ in range(len(self._offered))]
+            if not offered and self._last is not None and self._last.seq >= anchor.seq:
+                return
+            newest = max([anchor, *offered], key=lambda state: state.seq)
+            with self.locked():
+                current = self.read()
+                if current is None or current.seq < newest.seq or not self.path.exists():
+                    self.replace(newest)
 
     def replace(self, anchor: Anchor) -> None:
+        """Write `anchor` whatever is there. Call this while `locked`."""
         draft = Path(f"{self.path}.new")
-        with self.locked():
-            with draft.open("wb") as file:
-                file.write(anchor.model_dump_json(indent=1).encode())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path)
-            self._last = anchor
+        with draft.open("wb") as file:
+            file.write(anchor.model_dump_json(indent=1).encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
+        self._last = anchor
 
     def _unusable(self, fault: OSError) -> LedgerUnavailable:
         cause = (fault.strerror or "another process has held its lock for too long").lower()

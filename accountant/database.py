@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, inspect, make_url
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from accountant.errors import Invalid, LedgerError, LedgerUnavailable, NeedsReconciling
 from accountant.tables import REVISION, VERSION_TABLE
@@ -63,10 +63,8 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One consistent view, which blocks no writer."""
-        with self._transaction() as connection:
-            connection.exec_driver_sql(
-                "BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-            )
+        begin = "BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        with self._transaction(begin) as connection:
             yield connection
 
     @contextmanager
@@ -74,11 +72,9 @@ class Database:
         """The only writer among all processes. On leaving, its work is durable."""
         if not self._writer.acquire(timeout=LOCK_PATIENCE):
             raise LedgerUnavailable("the ledger is unavailable: too many writers are waiting")
+        begin = "BEGIN IMMEDIATE" if self._sqlite else f"SELECT pg_advisory_xact_lock({_LOCK})"
         try:
-            with self._transaction() as connection:
-                connection.exec_driver_sql(
-                    "BEGIN IMMEDIATE" if self._sqlite else f"SELECT pg_advisory_xact_lock({_LOCK})"
-                )
+            with self._transaction(begin) as connection:
                 yield connection
         finally:
             self._writer.release()
@@ -100,11 +96,21 @@ class Database:
                     _upgrade(connection)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
+    def _transaction(self, begin: str) -> Iterator[Connection]:
         with _plain_faults():
             self._follow_file()
-            with self._engine.begin() as connection:
+            with self._engine.connect() as connection:
+                try:
+                    connection.exec_driver_sql(begin)
+                except DBAPIError as fault:
+                    # The server restarted since this connection's last use. Trying again here
+                    # saves a ping before every transaction.
+                    if not fault.connection_invalidated:
+                        raise
+                    connection.rollback()
+                    connection.exec_driver_sql(begin)
                 yield connection
+                connection.commit()
 
     def _follow_file(self) -> None:
         """Open connections would go on writing to a file that was deleted or replaced."""
@@ -156,7 +162,7 @@ def _engine(text: str) -> Engine:
     url = url.set(drivername="postgresql+psycopg", query={**waits, **url.query})
     try:
         # A writer must see what was committed while it waited for the lock.
-        engine = create_engine(url, isolation_level="READ COMMITTED", pool_pre_ping=True, **options)
+        engine = create_engine(url, isolation_level="READ COMMITTED", **options)
     except ImportError:
         raise Invalid(
             "a PostgreSQL ledger needs its driver: pip install 'dpsurv-gateway[postgresql]'"

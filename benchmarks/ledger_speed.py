@@ -6,6 +6,7 @@ ledger would not verify. Charging reads only the chain's head, so its work is th
 
 import argparse
 import json
+import os
 import secrets
 import statistics
 import sys
@@ -139,9 +140,13 @@ def measure(name, urls, folder, options):
         )
         print(f"  with its release: empty {whole_empty:.1f} ms, full {whole_full:.1f} ms")
         with ThreadPoolExecutor(THREADS) as pool:
-            numbers = range(options.requests)
+            numbers, cpu = range(options.requests), time.process_time()
             took = seconds(lambda: list(pool.map(lambda n: request(full, n), numbers)))
+        cpu = (time.process_time() - cpu) / options.requests * 1000
         print(f"  {THREADS} threads on the full ledger: {options.requests / took:.0f} requests/s")
+        print(
+            f"  CPU of this process for each: {cpu:.1f} ms (load average {os.getloadavg()[0]:.1f})"
+        )
 
         for what, read in {
             "a page of one analyst's entries": lambda: full.audit.entries(actor="analyst 3"),
