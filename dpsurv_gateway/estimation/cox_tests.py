@@ -12,7 +12,7 @@ from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.estimation.cox_moments import Moments
 from dpsurv_gateway.estimation.cox_null import Null
 from dpsurv_gateway.estimation.cox_pilot import free_directions, settle
-from dpsurv_gateway.estimation.cox_start import Start, share_for, start
+from dpsurv_gateway.estimation.cox_start import start
 
 # The share for the score's variance. Less widens the null distribution; more adds to the noise.
 VARIANCE_SHARE = 0.08
@@ -34,14 +34,15 @@ def score_test(rounds: Rounds, design: Design, beta: Floats, free: Flags, alpha:
     covariance, and equal to it once the covariates are whitened.
     """
     first = start(rounds, design)
-    reserve = _variance_share(rounds, first)
-    moments = settle(rounds, first, beta, free, rounds.remaining - reserve)
+    moments = settle(rounds, first, beta, free, rounds.remaining - VARIANCE_SHARE)
     contrasts, noise = _efficient(moments, free)
     variance = contrasts.T @ _information(moments) @ contrasts + noise
     weights = np.linalg.solve(variance, contrasts.T @ moments.score)
     weights /= max(float(np.linalg.norm(contrasts @ weights)), np.finfo(float).tiny)
     direction = contrasts @ weights
-    null = _null(rounds, reserve, moments, direction, len(weights), weights @ noise @ weights)
+    null = _null(
+        rounds, rounds.remaining, moments, direction, len(weights), weights @ noise @ weights
+    )
     statistic = float(direction @ moments.score) ** 2 / null.variance
     return Outcome(statistic, null.threshold(alpha), null.p_value(statistic))
 
@@ -64,28 +65,23 @@ def likelihood_ratio_test(
         return moments, float(along @ along / (moments.model.axes[0] @ along))
 
     def integral(nodes: int) -> float:
-        share, total = rounds.remaining / nodes, 0.0
-        for node, weight in zip(*np.polynomial.legendre.leggauss(nodes), strict=True):
-            moments, length = slope((node + 1) / 2, share)
+        total, (points, weights) = 0.0, np.polynomial.legendre.leggauss(nodes)
+        for done, (point, weight) in enumerate(zip(points, weights, strict=True)):
+            moments, length = slope((point + 1) / 2, rounds.remaining / (nodes - done))
             total += weight / 2 * length * moments.score[0]
         return float(total)
 
     ample = rounds.privacy.noise().variance < _NEGLIGIBLE_NOISE**2 * first.events
     if alpha is None:
         return Outcome(integral(MAX_NODES if ample else 1), 0.0, None)
-    reserve = _variance_share(rounds, first)
-    moments, length = slope(0.0, (rounds.remaining - reserve) / (3 if ample else 1))
-    null = _null(rounds, reserve, moments, np.ones(1), 1, moments.score_noise[0, 0])
+    moments, length = slope(0.0, (rounds.remaining - VARIANCE_SHARE) / (3 if ample else 1))
+    share = VARIANCE_SHARE if ample else rounds.remaining
+    null = _null(rounds, share, moments, np.ones(1), 1, moments.score_noise[0, 0])
     score = float(moments.score[0])
     ratio = integral(MAX_NODES) if ample else length * score - length**2 * max(null.sampling, 0) / 2
     critical = math.sqrt(null.threshold(2 * alpha) * null.variance)
     tail = null.p_value(score**2 / null.variance) / 2
     return Outcome(ratio, ratio + length * (critical - score), tail if score > 0 else 1 - tail)
-
-
-def _variance_share(rounds: Rounds, first: Start) -> float:
-    """Enough to know the variance to a few per cent, where the budget allows."""
-    return share_for(rounds.privacy, first.events**0.5 / first.trim.radius**2 / 8, VARIANCE_SHARE)
 
 
 def _information(moments: Moments) -> Floats:
