@@ -174,6 +174,19 @@ def mariadb():
 
 
 @contextmanager
+def small_disk():
+    """A directory on a 96 MB file system of its own, which a test can fill."""
+    with tempfile.TemporaryDirectory() as folder:
+        mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder]
+        if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+            pytest.skip("filling a real disk needs the right to mount a tmpfs")
+        try:
+            yield Path(folder)
+        finally:
+            subprocess.run(["umount", folder], check=True)
+
+
+@contextmanager
 def required(running):
     """Enter a server's context; without its binaries, skip the test, or fail it in CI."""
     try:

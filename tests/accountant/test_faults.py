@@ -1,14 +1,11 @@
 import itertools
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -21,6 +18,7 @@ from accountant.errors import AttemptFailed, Invalid, LedgerUnavailable
 from tests import servers
 from tests.accountant import harness
 from tests.accountant.harness import PROCESSES, Site, ask, declare, order, spent
+from tests.servers import small_disk
 
 
 def test_processes_that_start_together_and_race_never_overspend(site):
@@ -191,15 +189,3 @@ def listening(name, listener):
         yield
     finally:
         event.remove(Engine, name, listener)
-
-
-@contextmanager
-def small_disk():
-    with tempfile.TemporaryDirectory() as folder:
-        mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder]
-        if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
-            pytest.skip("filling a real disk needs the right to mount a tmpfs")
-        try:
-            yield Path(folder)
-        finally:
-            subprocess.run(["umount", folder], check=True)
