@@ -5,6 +5,7 @@ import math
 from base64 import b64encode
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ from typing import Literal, NamedTuple
 from accountant.amounts import EXACT, ZERO, Budget
 from accountant.records import Entry, Head, Spend, Verified
 from dpsurv_gateway import pages, trail
-from dpsurv_gateway.errors import Unavailable, VerificationFailed
+from dpsurv_gateway.errors import GatewayError, Unavailable, VerificationFailed
 from dpsurv_gateway.gateway import Gateway
 from dpsurv_gateway.pages.charts import spend_chart
 from policies import Policy
@@ -43,7 +44,8 @@ class AccountReport:
         self.spent = EXACT.add(self.spent, cost)
         groups: dict[Grouping, str | None] = {
             "day": f"{entry.at:%Y-%m-%d}",
-            "actor": entry.actor,
+            # What a restore forgot is logged by a steward, who did not spend it.
+            "actor": entry.actor if entry.kind == "charge" else None,
             "project": entry.project,
             "dataset": entry.dataset,
         }
@@ -76,6 +78,7 @@ class Findings:
     pins: int = 0
     entries: int = 0
     unreadable: int = 0
+    cut_short: bool = False
     first_at: datetime | None = None
     last_at: datetime | None = None
     counts: Counter[str] = field(default_factory=Counter)
@@ -96,7 +99,8 @@ def examine(gateway: Gateway, public_key: str | None = None, pins: Sequence[str]
     findings = Findings(datetime.now(UTC), gateway.me().name)
     findings.key_was_given, findings.pins = public_key is not None, len(pins)
     # Reading the log has attempts that crashed marked as lost, before the checkpoint is signed.
-    gateway.audit_log(limit=1)
+    with suppress(*trail.MALFORMED):
+        gateway.audit_log(limit=1)
     try:
         findings.head = gateway.audit_checkpoint()
     except Unavailable as stopped:
@@ -109,8 +113,14 @@ def examine(gateway: Gateway, public_key: str | None = None, pins: Sequence[str]
         findings.failure = str(failure)
     reader = _Reader(findings, {info.name for info in gateway.datasets()})
     before = findings.head.seq + 1 if findings.head else None
-    for entry in trail.entries_of(gateway.audit_log, before=before):
-        reader.read(entry)
+    try:
+        for entry in trail.entries_of(gateway.audit_log, before=before):
+            reader.read(entry)
+    except (GatewayError, *trail.MALFORMED):
+        # A row can be damaged past loading, and that is when the report is most wanted.
+        if findings.verified:
+            raise
+        findings.cut_short = True
     return findings
 
 
