@@ -146,16 +146,16 @@ def variance_summand(model: WorkingModel, direction: Floats, mean: Floats, bound
     return Summand(blocks, (1,), bound)
 
 
-def tail_summand(model: WorkingModel, far: float, information: float) -> Summand:
+def tail_summand(model: WorkingModel, square: Floats, information: Floats) -> Summand:
     """For each covariate, expected events in its upper tail less those in its lower one.
 
-    A person is in a tail if they lie `far` out and hold more than `information` there.
+    A person is in a tail if its square passes `square` and they hold more than its `information`.
     """
 
     def blocks(people: People) -> list[Block]:
         follow = FollowUp(people, model)
         x, expected = follow.x, follow.untrimmed_expected()
-        least = np.maximum(far**2, information / np.maximum(expected, 1))
+        least = np.maximum(square[:, None], information[:, None] / np.maximum(expected, 1))
         return [Block(np.copysign(np.minimum(expected, 1) * (x * x > least), x))]
 
     return Summand(blocks, (len(model.axes),))

@@ -34,14 +34,17 @@ class Curves(NamedTuple):
         """The belief after the curves may have moved by about this much."""
         return Curves(self.values, self.covariance + _waves(self.values.shape[1], level, wave))
 
-    def at_knots(self, knots: int) -> "Curves":
+    def at_knots(self, knots: int, wave: float) -> "Curves":
         """The belief on another number of knots, with room for detail that the old ones missed."""
         before = self.values.shape[1]
         if knots == before:
             return self
         distance = np.linspace(0, before - 1, knots)[:, None] - np.arange(before)
         hats = np.maximum(1 - np.abs(distance), 0)
-        return Curves(hats @ self.values, hats @ self.covariance @ hats.T).drifted(0.1, 0.4)
+        missed = np.eye(knots) - hats @ np.linalg.pinv(hats)
+        detail = missed @ _waves(knots, 0, wave) @ missed
+        covariance = hats @ self.covariance @ hats.T + detail
+        return self._replace(values=hats @ self.values, covariance=covariance)
 
     def given(self, gram: Floats, sums: Floats, sd: Floats | float) -> "Curves":
         """The belief after seeing sums = gram @ values + noise."""

@@ -6,25 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from dpsurv_gateway.arrays import Flags, Floats
-from dpsurv_gateway.chains.follow_up import Design, WorkingModel
+from dpsurv_gateway.chains.follow_up import Design
 from dpsurv_gateway.chains.residuals import tail_summand
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.estimation.cox_moments import Moments
 from dpsurv_gateway.estimation.cox_pilot import settle
-from dpsurv_gateway.estimation.cox_start import start
+from dpsurv_gateway.estimation.cox_start import Start, start
 
 # Information under this many times its noise cannot be told from none.
-_WEAK = 2.5
+_WEAK = 2.0
 # How far off a coefficient is taken to be in such a direction, per standard deviation; and the
 # part of a term that may lie in such directions before it gets no interval at all.
-_WEAK_DISTANCE, _WEAK_PART = 0.4, 0.25
+_WEAK_DISTANCE, _WEAK_PART = 0.4, 0.4
 TAIL_SHARE = 0.03
 # A tail starts this many standard deviations out, with people who hold this part of the most
 # information that trimming allows.
-_TAIL_START, _TAIL_PART = 2.0, 0.4
+_TAIL_START, _TAIL_PART = 1.7, 0.25
 # The standard deviation of the gap to the untrimmed fit, as a part of the coefficient: this much
 # for each unit of information in the tail, up to the second number.
-_GAP, _MAX_GAP = 0.8, 0.4
+_GAP, _MAX_GAP = 1.35, 0.45
+# The other coefficients move with it by about this part of what their correlation implies, since
+# the people in the tail are few and no more like each other than chance makes them.
+_COUPLING = 0.65
 
 
 class Fit(NamedTuple):
@@ -48,10 +51,11 @@ def fit(rounds: Rounds, design: Design) -> Fit:
     result = _last_step(moments)
     if not reserve:
         return result
-    gap = numeric * _tail_gap(rounds, reserve, moments.model, moments.events) * result.beta
+    gap = numeric * _tail_gap(rounds, first, moments) * result.beta
     # A gap in one coefficient moves the others as their errors move with it.
     variance = np.diag(result.covariance)
     moves = result.covariance * (gap * result.determined / variance)
+    moves *= np.where(np.eye(len(gap)), 1, _COUPLING)
     return result._replace(covariance=result.covariance + moves @ moves.T, skewed=gap**2 > variance)
 
 
@@ -70,13 +74,16 @@ def _last_step(moments: Moments) -> Fit:
     inverse = vectors / np.sqrt(values**2 - 2 * sd**2) @ vectors.T
     sampling = vectors / values @ vectors.T
     noise = inverse @ moments.score_noise @ inverse
-    distance = step @ step + weak.shape[1] * _WEAK_DISTANCE**2 / 2
-    noise += sd**2 / 2 * inverse @ (distance * np.eye(len(step)) + np.outer(step, step)) @ inverse
-    curvature = (step @ step / 2) ** 2 / len(step) ** 0.5
-    curvature += (step @ step) * min(math.log(moments.excess) ** 2, 1) / 10
+    # Part of the step is its own noise, and no distance at all.
+    distance = max(step @ step - np.trace(noise), step @ step / 2)
+    unseen = weak.shape[1] * _WEAK_DISTANCE**2 / 2
+    leak = (distance + unseen) * np.eye(len(step)) + np.outer(step, step)
+    noise += sd**2 / 2 * inverse @ leak @ inverse
+    curvature = (distance / 2) ** 2 / len(step) ** 0.5
+    curvature += distance * min(math.log(moments.excess) ** 2, 1) / 10
     rest = curvature * np.eye(len(step)) + _WEAK_DISTANCE**2 * weak @ weak.T
     determined = ((weak.T @ axes) ** 2).sum(axis=0) < _WEAK_PART * (axes**2).sum(axis=0)
-    converged = bool(determined.all() and curvature * len(step) < np.trace(sampling + noise))
+    converged = bool(strong.all() and curvature * len(step) < np.trace(sampling + noise))
     return Fit(
         moments.model.beta + step @ axes,
         axes.T @ (sampling + noise + rest) @ axes,
@@ -87,17 +94,24 @@ def _last_step(moments: Moments) -> Fit:
     )
 
 
-def _tail_gap(rounds: Rounds, share: float, model: WorkingModel, events: float) -> Floats:
+def _tail_gap(rounds: Rounds, first: Start, moments: Moments) -> Floats:
     """How far the untrimmed fit may lie from each coefficient, as a part of it.
 
     A few people far out on a skewed covariate can move the ordinary fit by many standard errors,
     and no private release can see them one by one. The nearer part of the same tail can be seen.
     """
-    trim = model.trim
+    assert moments.information is not None
+    trim, share = moments.model.trim, rounds.remaining
+    variance = (np.diag(moments.information) / moments.events).clip(0.4, 1)
     # The less noise there is, the nearer the count can keep to those who really are trimmed.
     sd = math.sqrt(rounds.privacy.part(share).noise().variance)
-    held = max(_TAIL_PART, 1 - sd / 5) * trim.radius**2 * trim.leverage * trim.norm / 2
-    (counts,), _ = rounds.sum(tail_summand(model, _TAIL_START, held), share)
-    seen = np.sqrt(np.maximum(counts**2 - 4 * sd**2 - 0.25, 0))
-    gap: Floats = np.minimum(_GAP * seen * max(held, _TAIL_START**2) / events, _MAX_GAP)
-    return gap
+    most = trim.leverage * len(variance) * trim.depth
+    held = np.maximum(_TAIL_PART * variance, 1 - sd / 5) * most
+    near = _TAIL_START**2 * variance
+    (counts,), _ = rounds.sum(tail_summand(moments.model, near, held), share)
+    seen = np.sqrt(np.maximum(counts**2 - 3 * sd**2 - 0.25, 0))
+    gap = np.minimum(_GAP * seen * np.maximum(held, near) / (variance * moments.events), _MAX_GAP)
+    # A tail that its declared bound cuts short holds nobody far enough out to matter.
+    furthest = (1 - np.sign(counts) * first.origin) * np.diag(moments.model.axes)
+    allowed: Floats = gap * (furthest**2 / most - 1).clip(0, 1)
+    return allowed

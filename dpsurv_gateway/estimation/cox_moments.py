@@ -65,6 +65,11 @@ class Moments:
     """The covariates' mean over all expected events."""
 
 
+def _mean_wave(start: Start, beta: Floats) -> float:
+    """A risk set's mean can only drift as people leave it, and does so more if their risks vary."""
+    return (_MEAN_PRIOR[1] + 0.1 * min(start.risk_spread(beta), 2)) * min(1.4 * start.turnover, 1)
+
+
 def first_guess(start: Start, beta: Floats, knots: int, jointly: bool) -> Nuisance:
     """What is known before any residuals: the scout saw the pooled hazard and the plain means.
 
@@ -74,7 +79,7 @@ def first_guess(start: Start, beta: Floats, knots: int, jointly: bool) -> Nuisan
     level = 0.2 + 2 * start.events_sd / start.events + (strata > 1)
     level += spread * (0.3 * spread + 2 * start.location_sd)
     mean = np.hypot(start.location_sd, 0.15 + 0.4 * spread + 0.3 * (strata > 1))
-    wave = (_MEAN_PRIOR[1] + 0.1 * min(spread, 2)) * len(start.rows) ** (-0.3 * jointly)
+    wave = _mean_wave(start, beta) * len(start.rows) ** (-0.3 * jointly)
     return Nuisance(
         Curves.unknown(strata, knots, 1, min(level, _BASELINE_PRIOR[0]), _BASELINE_PRIOR[1]),
         Curves.unknown(strata, knots, len(start.rows), min(mean, 1), wave),
@@ -84,12 +89,16 @@ def first_guess(start: Start, beta: Floats, knots: int, jointly: bool) -> Nuisan
 def measure(
     rounds: Rounds, plan: Round, start: Start, model: WorkingModel, prior: Nuisance
 ) -> Moments:
-    model, basis, width = replace(model, trim=plan.trim), start.basis(plan.knots), len(model.axes)
+    # The more risks vary, the more of the events befall people who are expected to have many.
+    depth = min(plan.trim.depth * np.exp(0.5 * min(start.risk_spread(model.beta), 3) ** 2), 1)
+    model = replace(model, trim=replace(plan.trim, depth=depth))
+    basis, width = start.basis(plan.knots), len(model.axes)
     sums = MomentSums(model, basis, plan.parts)
     found = sums.read(*rounds.sum(sums.summand, plan.share))
     exposure, exposure_sd = _exposure(start, basis, found)
     gram = _gram(start, basis, exposure, exposure_sd)
-    baseline, means = (curves.at_knots(plan.knots) for curves in prior)
+    baseline = prior.baseline.at_knots(plan.knots, _BASELINE_PRIOR[1])
+    means = prior.means.at_knots(plan.knots, _mean_wave(start, model.beta))
     baseline = baseline.given(gram, found.residuals[..., None], found.sd.baseline)
     # Noise in the exposure acts on the means as if it were noise in their sums.
     means = means.given(

@@ -15,11 +15,11 @@ from dpsurv_gateway.estimation.cox_start import Start
 
 # A step changes the log hazard ratio by at most this, per standard deviation; and it is shrunk
 # against noise as if steps were about as long as the second number.
-_MAX_STEP, _USUAL_STEP = 1.0, 0.5
+_MAX_STEP, _USUAL_STEP = 1.0, 0.4
 # The usual size of a correlation between covariates, before it is measured.
 _CORRELATION = 0.15
 # A term that is rarely far from its bound may have up to this much more room on its long side.
-_MAX_ROOM = 1.7
+_MAX_ROOM = 1.8
 
 
 def free_directions(model: WorkingModel, free: Flags) -> Floats:
@@ -61,7 +61,7 @@ class _Pilots:
         self._last = self._last._replace(share=self._last.share - plan.share)
         kept = _kept(plan.trim, len(self._covariance))
         covariance = _covariance(moments, kept * self._covariance)
-        step, step_sd = _step(moments, covariance, free_directions(self._model, free))
+        step, step_sd = _step(moments, covariance, free_directions(self._model, free), plan.caution)
         length = math.sqrt(step @ covariance @ step)
         self._model, self._nuisance = _advanced(moments, covariance, step, length)
         self._covariance = covariance / kept
@@ -101,11 +101,12 @@ def _covariance(moments: Moments, prior: Floats) -> Floats:
     return covariance
 
 
-def _step(moments: Moments, covariance: Floats, free: Floats) -> tuple[Floats, float]:
+def _step(moments: Moments, covariance: Floats, free: Floats, least: float) -> tuple[Floats, float]:
     """A damped Newton step within the `free` directions, and the length that noise gives it."""
     if not free.size:
         return np.zeros(len(free)), 0.0
-    information = moments.events * free.T @ covariance @ free
+    values, vectors = np.linalg.eigh(free.T @ covariance @ free)
+    information = moments.events * vectors * np.maximum(values, least) @ vectors.T
     noise = free.T @ moments.score_noise @ free
     prior = _USUAL_STEP**2 * information
     gain = np.linalg.solve(information @ prior + noise, prior).T

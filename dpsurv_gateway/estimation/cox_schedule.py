@@ -22,22 +22,25 @@ _NEWTON_ROUNDS = ((0.06, 0.3), (0.12, 0.5), (0.1, 0.5), (0.08, 0.5))
 _AMPLE_ROUNDS = ((0.01, 0.05), (0.01, 0.15), (0.015, 0.4), *((0.025, 1.0),) * 9)
 # The shares of the rounds that then mend the baseline alone; the second is seldom needed.
 _BASELINE_ROUNDS = (0.25, 0.1)
+# After Newton rounds they get this part of that. Gaussian noise grows less as a share shrinks.
+_FIT_BASELINE = {"laplace": 0.7, "gaussian": 0.3}
 
 # How each kind of round divides its share. See `_for_width`.
 _FIRST_NEWTON = Parts(score=0.5, baseline=0.1, exposure=0.02, risk_set=0.13, information=0.25)
 _NEWTON = Parts(score=0.5, baseline=0.17, exposure=0.03, risk_set=0.17, information=0.13)
 _WHITEN = Parts(score=0.0, baseline=0.45, exposure=0.08, risk_set=0.22, information=0.25)
 _BASELINE = Parts(score=0.0, baseline=0.6, exposure=0.1, risk_set=0.3, information=0.0)
-_FIT = Parts(score=0.6, baseline=0.04, exposure=0.02, risk_set=0.08, information=0.26)
+_FIT = Parts(score=0.55, baseline=0.04, exposure=0.015, risk_set=0.085, information=0.31)
 _TEST = Parts(score=0.66, baseline=0.14, exposure=0.02, risk_set=0.18, information=0.0)
 _AMPLE = Parts(score=0.73, baseline=0.04, exposure=0.01, risk_set=0.04, information=0.18)
 
+_CAUTION = 0.7
 # A pilot round leaves out the information if its noise would pass this part of it.
 _MAX_BLUR = 0.35
 
 # The reach, where the score's noise at a reach of 1 would equal its sampling error. Trimming costs
 # a test only power; it moves a regression's estimate wherever the model does not fit.
-_TEST_REACH, _FIT_REACH = 0.7, 1.0
+_TEST_REACH, _FIT_REACH = 0.7, 0.87
 # With less noise than this on a count, the answer should be the ordinary one, outliers and all.
 _AMPLE_NOISE = 0.1
 # Noise of this many standard errors is then worth a longer reach, up to the second number.
@@ -51,6 +54,8 @@ class Round(NamedTuple):
     trim: Trim
     tolerance: float = 0.0
     """A step shorter than this and its own noise ends the Newton rounds."""
+    caution: float = 0.0
+    """The least information per event that a step assumes. A first step overshoots without it."""
 
 
 class Schedule:
@@ -67,6 +72,8 @@ class Schedule:
             reach = max(reach, min(_FREE_NOISE / noise, 0.6 / self._score_noise(0.012)))
         self._reach = min(max(reach, 1), _MAX_REACH)
         width = len(start.rows)
+        # Among many covariates, a fit depends more on knowing how they are correlated.
+        self._crowd = math.sqrt(max(width / 3.5, 1)) if self._fits else 1.0
         blur = self._blur(0.15) * math.sqrt(width)
         self._whitens = width > 1 and blur < 0.06 and not self._fits
         self._informed = self._fits or (width > 1 and blur < 0.01)
@@ -84,16 +91,16 @@ class Schedule:
         first = _FIRST_NEWTON if self._start.design.stratum_count == 1 else _NEWTON
         return [
             self._round(share, _NEWTON if number else first, part)._replace(
-                knots=MIN_KNOTS, tolerance=tolerance
+                knots=2, tolerance=tolerance, caution=0.0 if number else _CAUTION
             )
             for number, (share, part) in enumerate(_NEWTON_ROUNDS)
         ]
 
     def baseline_rounds(self) -> list[Round]:
         """None after Newton rounds if the last round can measure all that is needed itself."""
-        if self._fits and self._product_noise() < 0.003:
+        if self._fits and self._product_noise() < 0.001:
             return []
-        scale = (0.7 if self._fits else 1) * self._need()
+        scale = (_FIT_BASELINE[self._privacy.kind] if self._fits else 1) * self._need()
         parts = _WHITEN if self._whitens else _BASELINE
         return [self._round(share * scale, parts, 0.5) for share in _BASELINE_ROUNDS]
 
@@ -110,20 +117,23 @@ class Schedule:
 
     def _round(self, share: float, parts: Parts, reach: float) -> Round:
         trim = self._trim(reach)
-        if share < 1 and self._blur(share * (parts.information or 1)) * trim.leverage > _MAX_BLUR:
+        blur = self._blur(share * (parts.information or 1)) * trim.leverage
+        if share < 1 and blur > _MAX_BLUR * self._crowd:
             parts = parts._replace(information=0.0)
         return Round(share * self._share, self._for_width(parts), self._knots(), trim)
 
     def _for_width(self, parts: Parts) -> Parts:
         """More covariates make their sums dearer, and leave the baseline's as cheap as before."""
         cheap = (2 / self._start.trim.radius) ** 0.8
-        weights = np.multiply(parts, Parts(1 / self._need(), cheap, cheap, 1, 1 / self._need()))
+        weights = np.multiply(
+            parts, Parts(1 / self._need(), cheap, cheap, 1, self._crowd / self._need())
+        )
         return Parts(*weights / weights.sum())
 
     def _need(self) -> float:
         """How much the baseline and the risk set need, against what the constants give them."""
         need = min(max((self._product_noise() / 0.05) ** 0.25, 0.4), 1.2)
-        return need * (0.6 if self._privacy.kind == "gaussian" else 1)
+        return need * (0.6 if self._privacy.kind == "gaussian" and not self._fits else 1)
 
     def _trim(self, part: float) -> Trim:
         reach = max(part * self._reach, 1)

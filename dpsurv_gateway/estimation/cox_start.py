@@ -25,7 +25,7 @@ _WINDOW, _LOCATION_PRECISION = 2.2, 0.02
 # The prior for the mean distance to one side of a window's centre, used where noise drowns it.
 _SIDE, _SIDE_SD = 0.2, 0.2
 # Follow-up to this many times the mean expected events loses few events, and caps the noise.
-_DEPTH = 6.0
+_DEPTH = 3.0
 # At 0 the knots are even in events; toward 1, even in the hazard of a cohort that dies out.
 _CROWDING = 0.75
 
@@ -42,6 +42,8 @@ class Start:
     design: Design
     events: float
     events_sd: float
+    turnover: float
+    """The share of the risk set that changes while the events happen, or more."""
     trim: Trim
     hazard: Floats
     """The pooled hazard in each cell of time."""
@@ -102,6 +104,7 @@ def start(
         design,
         pilot.events,
         pilot.count_sd,
+        _turnover(pilot, design.schema),
         Trim(privacy.norm, radius, depth=depth),
         cells,
         _by_cell(pilot, pilot.event_share, design.schema),
@@ -112,6 +115,11 @@ def start(
         located / spread[:, None],
         float(np.mean(error / spread)),
     )
+
+
+def _turnover(pilot: Pilot, schema: Schema) -> float:
+    late = np.interp(pilot.end(0.1), pilot.times, pilot.at_risk) - 2 * pilot.count_sd
+    return 1.0 if schema.delayed_entry else float(np.clip(1 - late / pilot.people, 0.2, 1))
 
 
 def _by_cell(pilot: Pilot, cumulative: Floats, schema: Schema) -> Floats:
