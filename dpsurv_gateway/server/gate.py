@@ -77,7 +77,7 @@ class Gate:
             # Once an answer has begun, all that is left is to break it off, which returning does.
             if visit.status is None:
                 await response(scope, receive, send_noted)
-        user = visit.user and visit.user.name
+        user = visit.user.name if visit.user else None
         return self._monitor.answered(visit.operation, visit.status or 500, user, visit.error)
 
     async def _pass(self, request: Request, visit: Visit, send: Send) -> None:

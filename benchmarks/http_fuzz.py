@@ -1,0 +1,91 @@
+"""Schemathesis against a server's own spec: python -m benchmarks.http_fuzz
+
+It fails on a 5xx answer, on one that takes longer than `HANG`, and on one that the spec does not
+describe. The server and its registry are made here, on loopback.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.institutions import make_site
+from tests.servers import postgres
+from tests.serving import admit, serving
+
+HANG = 30
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+)
+# Left to chance, no name would be a real one and every request would stop at the first check.
+SETTINGS = """
+[dictionaries.datasets]
+values = ["breast"]
+[dictionaries.columns]
+values = ["therapy", "age"]
+[dictionaries.epsilons]
+values = [0.0001, 0.5, 5, 1000]
+[dictionaries.filters]
+values = ["age >= 50", "age > 1000", "therapy = 'none' or age < 40"]
+[dictionaries.users]
+values = ["bob"]
+
+[parameters]
+"path.dataset" = { dictionary = "datasets", probability = 0.95 }
+"body.dataset" = { dictionary = "datasets", probability = 0.8 }
+"body.by" = { dictionary = "columns", probability = 0.8 }
+"body.epsilon" = { dictionary = "epsilons", probability = 0.8 }
+"body.where" = { dictionary = "filters", probability = 0.7 }
+"body.user" = { dictionary = "users", probability = 0.7 }
+
+# These would lock the fuzzer out, or leave it no budget, so they run on their own afterwards.
+"""
+LAST = "set_budget|set_reserve|revoke_token|change_user"
+POLICY = "max_query_epsilon = 1000000\nmax_dataset_epsilon = 1000000000"
+
+
+def fuzz(server, token, examples, *selection):
+    settings = server.config.with_name("schemathesis.toml")
+    settings.write_text(SETTINGS)
+    command = [sys.executable, "-m", "schemathesis.cli", "--config-file", settings, "run"]
+    command += [f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {token}"]
+    command += ["--checks", ",".join(CHECKS), "--max-examples", str(examples), "--seed", "0"]
+    command += ["--request-timeout", str(HANG), "--phases", "coverage,fuzzing", "--no-color"]
+    command += ["--suppress-health-check", "all", "--generation-database", "none", *selection]
+    return subprocess.run(command, cwd=settings.parent).returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--examples", type=int, default=50, help="random ones, for each route")
+    parser.add_argument("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder, ledger = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+        if options.ledger == "postgresql":
+            ledger = {"ledger": stack.enter_context(postgres()).fresh_database()}
+        config = make_site(folder, 500, budget="epsilon = 1000000000", rules=POLICY, **ledger)
+        token = admit(config, "ann", roles=("analyst", "steward", "auditor"))
+        admit(config, "bob")
+        server = stack.enter_context(serving(config))
+        passed = fuzz(server, token, options.examples, "--exclude-operation-id-regex", LAST)
+        passed &= fuzz(server, token, options.examples, "--include-operation-id-regex", LAST)
+        lines = [json.loads(line) for line in server.log.read_text().splitlines()]
+        answers = [line for line in lines if line["event"] == "request"]
+        statuses = Counter(line["status"] for line in answers)
+        print(f"{len(answers):,} requests; by status: {dict(sorted(statuses.items()))}")
+        print("Answered:", dict(Counter(a["operation"] for a in answers if a["status"] == 200)))
+        # An analysis that fails after its charge is a fault too, though its status is not a 5xx.
+        passed &= not any(status >= 500 or status == 410 for status in statuses)
+    sys.exit(0 if passed else 1)
+
+
+if __name__ == "__main__":
+    main()
