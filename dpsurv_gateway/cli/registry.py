@@ -17,6 +17,7 @@ from dpsurv_gateway.cli.console import (
 )
 
 if TYPE_CHECKING:
+    from dpsurv_gateway.config import Config
     from dpsurv_gateway.registry.inspection import Inspection
 
 
@@ -75,7 +76,7 @@ def import_(
     )
     if skipped := imported.skipped_lines:
         lines = ", ".join(map(str, skipped[:10])) + (", ..." if skipped[10:] else "")
-        say(f"Skipped as titles, notes or repeated headers: lines {lines}")
+        say(f"Skipped as titles, notes, totals or repeated headers: lines {lines}")
     start = join(["dpsurv", "init", f"sqlite:///{into}", "--table", imported.table])
     say(f"Next: {'dpsurv check, then dpsurv refresh' if replace else start}")
 
@@ -126,7 +127,9 @@ def check(
     if not loaded.datasets:
         raise InvalidConfiguration(f"{config} declares no dataset")
     names = [dataset] if dataset else list(loaded.datasets)
-    inspections = {name: inspect(loaded.dataset(name)) for name in names}
+    datasets = {name: loaded.dataset(name) for name in names}
+    _log_check(loaded, names)
+    inspections = {name: inspect(declared) for name, declared in datasets.items()}
     findings = [finding for found in inspections.values() for finding in found.findings]
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
@@ -139,6 +142,22 @@ def check(
         say(f"\n{verdict}. Errors: {errors}. Warnings: {len(findings) - errors}.", "bold")
     if errors:
         raise typer.Exit(1)
+
+
+def _log_check(config: "Config", names: list[str]) -> None:
+    """Before first use there is no ledger, and making one would fix a draft's budget for good."""
+    if not config.anchor.exists():
+        return
+    from accountant.ledger import Ledger
+    from dpsurv_gateway.institution import operator_name
+    from dpsurv_gateway.operations import gateway_errors
+
+    with (
+        gateway_errors(),
+        Ledger(config.ledger, anchor=config.anchor, key=config.signing_key) as ledger,
+    ):
+        for name in names:
+            ledger.note("check of exact counts", actor=operator_name(None), dataset=name)
 
 
 def _show(name: str, inspection: "Inspection") -> None:

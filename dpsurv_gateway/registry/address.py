@@ -114,10 +114,12 @@ class Address:
             return ("main", *self.table)[-max(2, len(self.table)) :]
         if self.backend == "postgresql":
             return ("public", *self.table)[-2:]
-        if self.backend in ("mariadb", "trino"):
-            defaults = [part for part in self._database_name.split("/") if part]
-            wanted = 3 if self.backend == "trino" else 2
-            return (*defaults[: max(0, wanted - len(self.table))], *self.table)
+        defaults = [part for part in self._database_name.split("/") if part]
+        if self.backend == "mariadb":
+            return (*defaults, *self.table)[-2:]
+        if self.backend == "trino":
+            # Trino keeps every name in lower case, quoted or not.
+            return tuple(map(str.lower, (*defaults[: 3 - len(self.table)], *self.table)))
         return self.table
 
     @property

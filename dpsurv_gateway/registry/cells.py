@@ -1,6 +1,6 @@
 """Total functions from cells to numbers, days, codes and keys. What they cannot read is missing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dpsurv_gateway.arrays import Flags, Floats
+from dpsurv_gateway.registry.rules import EPOCHS
 from dpsurv_gateway.registry.spelling import code_of
 
 # A year outside these is a slip or a stand-in, such as 0215 or 9999.
 FIRST_YEAR, LAST_YEAR = 1800, 2199
-TIME_OF_DAY = r"[T :] ?([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-6][0-9](?:\.[0-9]+)?))?[^/]{0,10}$"
+TIME_OF_DAY = (
+    r"[T :] ?([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-6][0-9](?:\.[0-9]+)?))?"
+    r" ?(?i:[AP]M)? ?(?:Z|[A-Z]{3,4}|[-+][0-9:]{2,8}|[A-Za-z]+/[A-Za-z_/]+)?$"
+)
 
 _YEAR_FIRST = (
     r"^(?:([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})|([0-9]{4})([0-9]{2})([0-9]{2})(?:\.0)?)$"
@@ -55,22 +59,26 @@ def codes(
     positions |= {code_of(code): n for n, listed in enumerate(meanings) for code in listed}
     unlisted = _UNREADABLE if otherwise is None else otherwise
     values = _mapped(cells, positions, unlisted)
-    unreadable = cells.filter(values == _UNREADABLE)
+    unreadable = _where(cells, values == _UNREADABLE)
     coded_missing = int(np.count_nonzero(values == _DECLARED_MISSING))
     return Cells(np.where(values < 0, np.nan, values), coded_missing, unreadable)
 
 
+def _where(cells: pl.Series, wanted: Flags) -> pl.Series:
+    return cells.filter(wanted) if wanted.any() else cells.clear()
+
+
 def _mapped(cells: pl.Series, positions: Mapping[str, float], unlisted: float) -> Floats:
-    spellings = cells.unique().drop_nulls().to_list()
-    found = [positions.get(code_of(spelling), unlisted) for spelling in spellings]
-    index = cells.cast(pl.Enum(spellings)).to_physical().cast(pl.Int32).fill_null(-1)
-    values: Floats = np.array([*found, _BLANK], np.float64)[index.to_numpy()]
+    encoded = cells.to_arrow().dictionary_encode(null_encoding="encode")
+    found = [
+        positions.get(code_of(text or ""), unlisted) for text in encoded.dictionary.to_pylist()
+    ]
+    values: Floats = np.array(found, np.float64)[encoded.indices.to_numpy()]
     return values
 
 
 def numbers(cells: pl.Series, missing: Sequence[str], decimal_comma: bool) -> Cells:
-    stand_ins = _parse_numbers(pl.Series(missing, dtype=pl.String), decimal_comma)
-    return _finished(cells, _parse_numbers(cells, decimal_comma), missing, stand_ins)
+    return _read(cells, missing, lambda cells: _parse_numbers(cells, decimal_comma))
 
 
 def days(cells: pl.Series, missing: Sequence[str], date_format: str | None) -> Cells:
@@ -79,7 +87,7 @@ def days(cells: pl.Series, missing: Sequence[str], date_format: str | None) -> C
     def parse(texts: pl.Series) -> Floats:
         return parse_dates(texts, date_format).to_physical().cast(pl.Float64).to_numpy()
 
-    return _finished(cells, parse(cells), missing, parse(pl.Series(missing, dtype=pl.String)))
+    return _read(cells, missing, parse)
 
 
 def ranks(
@@ -90,7 +98,8 @@ def ranks(
     def parse(cells: pl.Series) -> Floats:
         if cells.dtype != pl.String:
             return _parse_numbers(cells, decimal_comma)
-        date = parse_dates(cells, date_format).dt
+        # Day numbers are in order as they stand.
+        date = parse_dates(cells, None if date_format in EPOCHS else date_format).dt
         day = date.year() * 10_000.0 + date.month() * 100.0 + date.day()
         if cells.str.contains(":", literal=True).any():
             clock = cells.str.strip_chars().str.extract_groups(TIME_OF_DAY).struct.unnest()
@@ -100,7 +109,7 @@ def ranks(
         moment = day.to_numpy()
         return np.where(np.isnan(moment), number, moment)
 
-    return _finished(cells, parse(cells), missing, parse(pl.Series(missing, dtype=pl.String)))
+    return _read(cells, missing, parse)
 
 
 def _parse_numbers(cells: pl.Series, decimal_comma: bool) -> Floats:
@@ -129,7 +138,11 @@ def parse_dates(cells: pl.Series, date_format: str | None) -> pl.Series:
     spellings = bare.unique().drop_nulls()
     iso = spellings.str.replace(_YEAR_FIRST, "${1}${4}-${2}${5}-${3}${6}")
     parsed = _plausible(iso.str.to_date("%Y-%m-%d", strict=False))
-    if date_format:
+    if date_format in EPOCHS:
+        serial = spellings.cast(pl.Float64, strict=False).floor().cast(pl.Int32, strict=False)
+        since_1970 = (serial.cast(pl.Int64) + EPOCHS[date_format]).cast(pl.Int32, strict=False)
+        parsed = _plausible(since_1970.cast(pl.Date)).fill_null(parsed)
+    elif date_format:
         parsed = _plausible(spellings.str.to_date(date_format, strict=False)).fill_null(parsed)
     return bare.replace_strict(spellings, parsed, default=None, return_dtype=pl.Date)
 
@@ -139,10 +152,12 @@ def _plausible(dates: pl.Series) -> pl.Series:
     return pl.select(pl.when(within).then(dates)).to_series()
 
 
-def _finished(cells: pl.Series, parsed: Floats, missing: Sequence[str], stand_ins: Floats) -> Cells:
+def _read(cells: pl.Series, missing: Sequence[str], parse: Callable[[pl.Series], Floats]) -> Cells:
+    parsed = parse(cells)
+    stand_ins = parse(pl.Series(missing, dtype=pl.String)) if missing else np.empty(0)
     finite = np.isfinite(parsed)
     coded: Flags = np.isin(parsed, stand_ins) & finite
-    rest = codes(cells.filter(~finite).drop_nulls().cast(pl.String), (), missing)
+    rest = codes(_where(cells, ~finite).cast(pl.String), (), missing)
     # Adding zero turns -0.0, which only some databases keep, into 0.0.
     values = np.where(finite & ~coded, parsed + 0.0, np.nan)
     return Cells(values, int(np.count_nonzero(coded)) + rest.coded_missing, rest.unreadable)

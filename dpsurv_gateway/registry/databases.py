@@ -10,7 +10,7 @@ import re
 import sqlite3
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 BATCH_ROWS = 65_536
 # How long a silent server or a lock may hold up a load before the last snapshot serves instead.
 PATIENCE_SECONDS = 10
+# A slow view may send nothing for this long; after it, a MariaDB server counts as gone.
+_SILENCE_SECONDS = 600
 
 DRIVERS = {
     "postgresql": "adbc-driver-postgresql 'psycopg[binary]'",
@@ -87,9 +89,12 @@ class Database(Protocol):
 def database_at(address: Address) -> Database:
     if address.backend in FILE_BACKENDS and not address.path.is_file():
         raise Unavailable(f"there is no database file at {address.path}")
-    readers = {"sqlite": _SQLite, "duckdb": _DuckDB, "postgresql": _PostgreSQL}
-    database: Database = readers.get(address.backend, _Rows)(address)
-    return database
+    readers: dict[str, Callable[[Address], Database]] = {
+        "sqlite": _SQLite,
+        "duckdb": _DuckDB,
+        "postgresql": _PostgreSQL,
+    }
+    return readers.get(address.backend, _Rows)(address)
 
 
 def _missing_driver(address: Address) -> InvalidConfiguration:
@@ -189,8 +194,8 @@ class _DuckDB:
 
     def batches(self, wanted: Sequence[Wanted]) -> Iterator[Sequence[pa.Array]]:
         with self._connect() as connection:
-            connection.execute(_select(wanted, self._address))
-            for batch in connection.to_arrow_reader(BATCH_ROWS):
+            rows = connection.sql(_select(wanted, self._address))
+            for batch in rows.to_arrow_reader(BATCH_ROWS):
                 yield batch.columns
 
     def _connect(self) -> Any:
@@ -265,7 +270,7 @@ class _Rows:
         if self._mariadb and "+" not in url.drivername:
             url = url.set(drivername=f"{url.drivername}+pymysql")
         if self._mariadb:
-            options["connect_timeout"] = PATIENCE_SECONDS
+            options = {"connect_timeout": PATIENCE_SECONDS, "read_timeout": _SILENCE_SECONDS}
         if address.backend == "trino" and len(schema) == 2:
             url = url.set(database="/".join(schema))
         try:

@@ -5,9 +5,10 @@ import json
 import unicodedata
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     PrivateAttr,
     SecretStr,
@@ -28,6 +29,7 @@ from dpsurv_gateway.registry.rules import (
     Source,
     Sources,
     TimeRule,
+    not_boolean,
 )
 from dpsurv_gateway.registry.spelling import is_public_name, suggested_name
 from dpsurv_gateway.schema import Schema
@@ -54,7 +56,7 @@ class DatasetConfig(Declared):
     url_env: str | None = Field(None, repr=False)
     table: Source
     person: Sources = Field(min_length=1)
-    max_people: int = Field(strict=True, ge=1, le=MAX_PEOPLE)
+    max_people: Annotated[int, Field(ge=1, le=MAX_PEOPLE), BeforeValidator(not_boolean)]
     policy: str = DEFAULT
     budget: DeclaredBudget
     account: str | None = Field(None, min_length=1, max_length=100)

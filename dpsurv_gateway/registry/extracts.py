@@ -24,6 +24,8 @@ _SAMPLE = 200
 # Cells held at once, as Python strings.
 _BATCH_CELLS = 500_000
 
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me)?:?", re.IGNORECASE)
+
 Line: TypeAlias = tuple[int, list[str]]
 
 
@@ -38,7 +40,7 @@ class Extract:
     sheet: str | None = None
     names: list[str] = field(default_factory=list, init=False)
     skipped: list[int] = field(default_factory=list, init=False)
-    """Lines that hold a title, a footnote or the header again."""
+    """Lines that hold a title, a footnote, a total or the header again."""
 
     def batches(self) -> Iterator[pl.DataFrame]:
         suffix = self.path.suffix.lower()
@@ -121,7 +123,8 @@ class Extract:
             if len(text) >= MAX_LINE:
                 raise self.mistake(f"a line is limited to {MAX_LINE:,} characters", line)
             if "\0" in text:
-                raise self._wrong_encoding()
+                damaged = self.mistake("a null character shows that the file is damaged", line)
+                raise damaged if line > 1 else self._wrong_encoding()
             yield text
 
     def _wrong_encoding(self) -> InvalidConfiguration:
@@ -185,7 +188,7 @@ class Extract:
             if (" " in first or first.startswith("#")) and not "".join(cells[1:]).strip():
                 footnote = footnote or (line if len(cells) < named else None)
                 self.skipped.append(line)
-            elif cells[1:] == header[1:] and first.lstrip("\ufeff") == header[0].strip():
+            elif _is_total(first, cells) or cells[1:] == header[1:]:
                 self.skipped.append(line)
             elif footnote or len(cells) < named or "".join(cells[named:]).strip():
                 raise self.mistake(
@@ -195,6 +198,12 @@ class Extract:
                 )
             else:
                 yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+
+def _is_total(first: str, cells: list[str]) -> bool:
+    """A row such as "Total" and some sums. With any other word in it, "total" may be a level."""
+    sums = (re.fullmatch(r"[-+0-9., ]*", cell) for cell in cells[1:])
+    return _TOTAL.fullmatch(first) is not None and "" in cells and all(sums)
 
 
 def _fit(sample: list[str], delimiter: str) -> tuple[int, int]:

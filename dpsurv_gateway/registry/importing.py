@@ -69,7 +69,7 @@ def import_extract(
 def _read_as(notation: Notation) -> str:
     if notation.holds_dates:
         return notation.order or ""
-    return "decimal comma" if notation.mark == "comma" and notation.sql_type != "INTEGER" else ""
+    return "decimal comma" if notation.mark == "comma" and "DECIMAL" in notation.sql_type else ""
 
 
 def _surveyed(

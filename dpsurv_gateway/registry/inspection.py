@@ -110,7 +110,8 @@ def _outcomes(dataset: DatasetConfig, tally: Tally) -> Iterator[Finding]:
     for position, (outcome, codes) in enumerate(rule.outcomes.items()):
         if codes and not cells.positions[position]:
             yield Finding(
-                "error" if outcome == "event" else "warning",
+                # With `otherwise`, the rows of a misspelt code take another meaning.
+                "error" if outcome == "event" or rule.otherwise else "warning",
                 f"event.{outcome}",
                 f"no row of the column {quoted(rule.column)} holds {listed(codes)}",
             )
@@ -154,7 +155,10 @@ def _cells(dataset: DatasetConfig, key: str, name: str, cells: ColumnTally) -> I
     if cells.unreadable:
         advice = "declare each as a code or under missing"
         if dated:
-            advice = "dates that are not year first need date_format; list stand-ins under missing"
+            advice = (
+                'a date that is not year first needs date_format, such as "%d/%m/%Y" or "excel"; '
+                "list stand-ins under missing"
+            )
         elif "," in "".join(map(str, cells.unreadable_values)) and not cells.positions:
             advice = "for numbers such as 1,5 set decimal_comma = true"
         yield Finding(

@@ -21,6 +21,7 @@ DateOrder: TypeAlias = Literal["day-first", "month-first"]
 # A few slips of the hand must not settle the order of day and month.
 _CONVINCING_SHARE = 0.1
 _MONTHS = "january february march april may june july august september october november december"
+_UNKNOWN = r"(?i)^(?:#?n/?a|nan|null|none|unk|unknown|missing|[-.?])$"
 _GROUP = "[ '\u2019\xa0\u202f\u2009{}]"
 _NUMBER = r"^[-+]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{}[0-9]{{3}})+)(?:{}[0-9]*)?(?:[eE][-+]?[0-9]+)?$"
 _NUMBERS: dict[Mark, str] = {
@@ -43,6 +44,8 @@ class Ambiguous(ValueError):
 def tidied(cells: pl.Series) -> pl.Series:
     """Cells without outer spaces or a spreadsheet's ="007" guard. An empty one is null."""
     cells = cells.str.strip_chars().str.replace(r'^="(.*)"$', "${1}")
+    if (full_width := cells.str.contains("^[\uff0b-\uff19]+$")).any():
+        cells = cells.str.normalize("NFKC").zip_with(full_width, cells)
     return cells.str.replace("^\u2212", "-").replace("", None)
 
 
@@ -60,7 +63,7 @@ class Notation:
         point, comma = (cells.str.contains(_NUMBERS[mark]) & digits for mark in _NUMBERS)
         either = point & comma
         forms = {
-            "any": cells.is_not_null(),
+            "any": ~cells.str.contains(_UNKNOWN),
             "number": point | comma,
             "integer": cells.str.contains("^(?:0|-?[1-9][0-9]{0,17})$"),
             "padded": cells.str.contains("^0[0-9]+$"),

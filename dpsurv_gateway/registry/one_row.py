@@ -49,7 +49,8 @@ def _with_shared_key(high: NDArray[Any], share: Integers) -> Integers:
     keys = high[share]
     ordered = np.sort(keys)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    return share[pl.Series(keys).is_in(pl.Series(repeated).implode()).to_numpy()]
+    shared: Flags = pl.Series(keys).is_in(pl.Series(repeated).implode()).to_numpy()
+    return share[shared]
 
 
 def _criteria(rows: Rows, at: Integers, usable_first: bool) -> Iterator[NDArray[Any]]:

@@ -21,6 +21,8 @@ from dpsurv_gateway.registry.spelling import code_of
 from dpsurv_gateway.schema import Category, Number
 
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+# Day 0 of the dates that these programs export as numbers, in days since 1970.
+EPOCHS = {"excel": -25_569, "sas": -3653, "stata": -3653}
 MAX_LEVELS = 1000
 # Squares and sums of values this large still fit a float with room to spare.
 MAX_MAGNITUDE = 1e15
@@ -28,6 +30,12 @@ MAX_MAGNITUDE = 1e15
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else (value,)
+
+
+def not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
 
 
 def _spelled(value: object) -> object:
@@ -38,8 +46,10 @@ def _spelled(value: object) -> object:
     return str(value) if isinstance(value, int | float | date) else value
 
 
-def whole_date(pattern: str) -> str:
+def _whole_date(pattern: str) -> str:
     """A format that gives the day, the month and the year, once each, and nothing else."""
+    if pattern in EPOCHS:
+        return pattern
     if "%y" in pattern:
         raise ValueError("a two-digit year (%y) does not say its century; store four digits")
     fields = sorted(re.findall("%.?", re.sub("%[bB]", "%m", pattern)))
@@ -53,9 +63,11 @@ Sources: TypeAlias = Annotated[tuple[Source, ...], BeforeValidator(_listed)]
 Code: TypeAlias = Annotated[str, BeforeValidator(_spelled)]
 Codes: TypeAlias = Annotated[tuple[Code, ...], BeforeValidator(_listed)]
 Value: TypeAlias = Annotated[
-    float, Field(strict=True, allow_inf_nan=False, ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)
+    float,
+    Field(allow_inf_nan=False, ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE),
+    BeforeValidator(not_boolean),
 ]
-DateFormat: TypeAlias = Annotated[str, AfterValidator(whole_date)]
+DateFormat: TypeAlias = Annotated[str, AfterValidator(_whole_date)]
 
 
 class Declared(BaseModel):
@@ -83,7 +95,7 @@ class TimeRule(Declared):
     column: Sources = ()
     start: Sources = ()
     end: Sources = ()
-    cutoff: date | None = Field(None, strict=True)
+    cutoff: date | None = None
     horizon: Value = Field(gt=0)
     unit: str = Field("time units", min_length=1, max_length=40)
     resolution: Value | None = Field(None, gt=0)

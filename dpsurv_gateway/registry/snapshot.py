@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -17,8 +18,7 @@ from dpsurv_gateway.registry.cleaning import ENTRY, STATUS, TIME, UNUSABLE, Rows
 from dpsurv_gateway.registry.databases import Wanted
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.one_row import chosen_rows
-from dpsurv_gateway.registry.source import check_columns as check_columns
-from dpsurv_gateway.registry.source import read
+from dpsurv_gateway.registry.source import check_columns, read
 from dpsurv_gateway.registry.tally import Tally
 
 # A table with more rows than both of these allow is the wrong table: stop before memory runs out.
@@ -72,16 +72,21 @@ def _gathered(dataset: DatasetConfig, tally: Tally | None) -> Rows:
 
 def _cleaned_batches(dataset: DatasetConfig, tally: Tally | None) -> Iterator[Rows]:
     columns, needed = check_columns(dataset), readings(dataset)
-    # An empty table sends no batch, and its arrays still need their types.
-    yield clean(dataset, dict.fromkeys(needed, pl.Series(dtype=pl.String)), tally)
     allowed = max(ROWS_ALWAYS_READ, MAX_ROWS_PER_PERSON * dataset.max_people)
     wanted = [Wanted(columns[name], number) for name, number in needed]
-    with closing(read(dataset, wanted)) as batches:
+    with closing(read(dataset, wanted)) as batches, ThreadPoolExecutor(1) as cleaner:
+        # An empty table sends no batch, and its arrays still need their types.
+        empty = dict.fromkeys(needed, pl.Series(dtype=pl.String))
+        # One batch is cleaned while the driver reads the next.
+        cleaning = cleaner.submit(clean, dataset, empty, tally)
         for arrays in batches:
             allowed -= len(arrays[0])
             if allowed < 0:
                 raise _too_many(dataset, f"rows than {MAX_ROWS_PER_PERSON} times max_people")
-            yield clean(dataset, dict(zip(needed, map(as_series, arrays), strict=True)), tally)
+            batch = dict(zip(needed, map(as_series, arrays), strict=True))
+            yield cleaning.result()
+            cleaning = cleaner.submit(clean, dataset, batch, tally)
+        yield cleaning.result()
 
 
 def _people(rows: Rows, kept: Flags, horizon: float, tally: Tally | None) -> People:

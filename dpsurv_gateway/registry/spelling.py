@@ -19,7 +19,7 @@ def is_public_name(name: str) -> bool:
 
 def suggested_name(source: str) -> str:
     """A name that filters and model terms can spell: `Age at dx` becomes `age_at_dx`."""
-    name = "_".join(re.findall(r"[^\W_]+", folded(source)))
+    name = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", source).lower()))
     return name if is_public_name(name) else f"column_{name}".rstrip("_")
 
 
