@@ -16,6 +16,8 @@ from dpsurv_gateway.estimation.cox_start import Start
 # A step changes the log hazard ratio by at most this, per standard deviation; and it is shrunk
 # against noise as if steps were about as long as the second number.
 _MAX_STEP, _USUAL_STEP = 1.0, 0.4
+# A baseline that a round changed by more than this, on the log scale, gets another round.
+_ROUGH = 0.25
 # The usual size of a correlation between covariates, before it is measured.
 _CORRELATION = 0.15
 # A term that is rarely far from its bound may have up to this much more room on its long side.
@@ -68,7 +70,10 @@ class _Pilots:
         self._reframe()
         if free.any():
             return length < plan.tolerance + step_sd
-        return abs(math.log(moments.excess)) < 0.4 + 2 * moments.excess_sd
+        # A large correction is a rough one, since it also changes whose follow-up is cut short.
+        factor, baseline = moments.nuisance.correction, moments.nuisance.baseline
+        noise = np.sqrt(np.einsum("skk->sk", baseline.covariance)) / factor
+        return bool(np.mean(np.maximum(np.abs(np.log(factor)) - 2 * noise, 0) ** 2) < _ROUGH**2)
 
     def finish(self) -> Moments:
         return measure(self._rounds, self._last, self._start, self._model, self._nuisance)
@@ -131,12 +136,13 @@ def _advanced(
         centre=model.centre + moments.centre + covariance @ step,
     )
     # The correction is only as good as the exposure that the residuals were divided by.
-    slip = (0.05 + min(moments.exposure_sd, 1)) * np.log(factor)
+    change = np.abs(np.log(factor))
+    slip = (0.05 + min(moments.exposure_sd, 1) + 0.3 * change) * change
     error = baseline.covariance / (factor[..., None] * factor[:, None])
     error += slip[..., None] ** 2 * np.eye(factor.shape[1]) + length**2 * means.covariance
     # Covariates are not normal, and the new model trims other people: both curves may drift.
     drift = 0.01 + 0.5 * moments.events**-0.5 + length * (0.2 + 0.3 * length)
-    shift = 0.06 + 0.3 * (length + math.sqrt(np.mean(np.log(factor) ** 2)))
+    shift = 0.06 + 0.3 * (length + math.sqrt(np.mean(change**2)))
     return advanced, Nuisance(
         Curves(np.zeros_like(baseline.values), error).drifted(drift, drift),
         Curves(means.values - moments.centre, means.covariance).drifted(shift, shift),

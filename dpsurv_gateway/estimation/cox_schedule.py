@@ -34,6 +34,8 @@ _FIT = Parts(score=0.55, baseline=0.04, exposure=0.015, risk_set=0.085, informat
 _TEST = Parts(score=0.66, baseline=0.14, exposure=0.02, risk_set=0.18, information=0.0)
 _AMPLE = Parts(score=0.73, baseline=0.04, exposure=0.01, risk_set=0.04, information=0.18)
 
+# Laplace noise punishes a small share more, so a fit's parts are raised to this power.
+_EVENING = 0.75
 _CAUTION = 0.7
 # A pilot round leaves out the information if its noise would pass this part of it.
 _MAX_BLUR = 0.35
@@ -88,12 +90,13 @@ class Schedule:
             ]
         # Newton's error is squared by a pilot's step and again by the last one.
         tolerance = 0.6 * self._start.events**-0.125
-        first = _FIRST_NEWTON if self._start.design.stratum_count == 1 else _NEWTON
+        (share, part), *later = _NEWTON_ROUNDS
+        parts = _FIRST_NEWTON if self._start.design.stratum_count == 1 else _NEWTON
+        first = self._round(share, parts, part)._replace(knots=2, caution=_CAUTION)
+        rest = (self._round(share, _NEWTON, part) for share, part in later)
         return [
-            self._round(share, _NEWTON if number else first, part)._replace(
-                knots=2, tolerance=tolerance, caution=0.0 if number else _CAUTION
-            )
-            for number, (share, part) in enumerate(_NEWTON_ROUNDS)
+            first,
+            *(plan._replace(knots=min(plan.knots - 1, 3), tolerance=tolerance) for plan in rest),
         ]
 
     def baseline_rounds(self) -> list[Round]:
@@ -102,7 +105,9 @@ class Schedule:
             return []
         scale = (_FIT_BASELINE[self._privacy.kind] if self._fits else 1) * self._need()
         parts = _WHITEN if self._whitens else _BASELINE
-        return [self._round(share * scale, parts, 0.5) for share in _BASELINE_ROUNDS]
+        # Coefficients that are still off make the baseline depend on who is trimmed.
+        reach = 1.0 if self._fits else 0.5
+        return [self._round(share * scale, parts, reach) for share in _BASELINE_ROUNDS]
 
     def last(self) -> Round:
         """The last round, with the whole share: what the pilots take comes off it."""
@@ -128,12 +133,16 @@ class Schedule:
         weights = np.multiply(
             parts, Parts(1 / self._need(), cheap, cheap, 1, self._crowd / self._need())
         )
+        if self._fits and self._privacy.kind == "laplace":
+            weights **= _EVENING
         return Parts(*weights / weights.sum())
 
     def _need(self) -> float:
         """How much the baseline and the risk set need, against what the constants give them."""
         need = min(max((self._product_noise() / 0.05) ** 0.25, 0.4), 1.2)
-        return need * (0.6 if self._privacy.kind == "gaussian" and not self._fits else 1)
+        if self._fits:
+            return max(need, 0.7)
+        return need * (0.6 if self._privacy.kind == "gaussian" else 1)
 
     def _trim(self, part: float) -> Trim:
         reach = max(part * self._reach, 1)
