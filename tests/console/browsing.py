@@ -72,7 +72,7 @@ def take_picture(path):
         with serving(config) as server, chromium() as browser:
             browser.sign_in(server.url, token)
             browser.press("breast")
-            browser.resize(1200, 800, scale=1.5)
+            browser.resize(1200, 810, scale=1.5)
             picture = Image.open(io.BytesIO(browser.get_screenshot_as_png()))
     picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
 

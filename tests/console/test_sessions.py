@@ -54,6 +54,13 @@ def test_the_cookie_is_guarded_and_holds_no_secret(site, url):
     assert console.csrf() != before
 
 
+def test_the_cookie_is_secure_behind_a_proxy_that_does_tls(site):
+    for headers in {"host": "gateway.example"}, {"x-forwarded-proto": "https"}:
+        assert (
+            "Secure" in site.console(headers=headers).get("/console/sign-in").headers["set-cookie"]
+        )
+
+
 def test_a_session_holds_on_another_replica_until_it_is_signed_out(site):
     first = site.console("steward-1")
     site.start()

@@ -14,6 +14,7 @@ from dpsurv_gateway.errors import Forbidden, NotAuthenticated
 from dpsurv_gateway.institution import Institution
 from dpsurv_gateway.operations import OVERSEERS, gateway_errors
 from dpsurv_gateway.server.identity import Identities, Identity
+from dpsurv_gateway.settings import is_loopback
 from dpsurv_gateway.trail import entries_of
 
 # A working day: longer leaves a forgotten browser signed in, shorter asks for the token more often.
@@ -66,7 +67,7 @@ class Sessions:
         response.set_cookie(
             self._cookie(request),
             self._signer.dumps(session),
-            secure=request.url.scheme == "https",
+            secure=_under_tls(request),
             httponly=True,
             samesite="lax",
         )
@@ -113,8 +114,17 @@ class Sessions:
     @staticmethod
     def _cookie(request: Request) -> str:
         """Browsers share cookies between ports. The prefix keeps other hosts from setting one."""
-        prefix = "__Host-" if request.url.scheme == "https" else ""
+        prefix = "__Host-" if _under_tls(request) else ""
         return f"{prefix}dpsurv-console{request.url.port or ''}"
+
+
+def _under_tls(request: Request) -> bool:
+    """Off loopback the server runs only under TLS, its own or a proxy's that may not say so.
+
+    Anyone's forwarded header is believed, since it can only make their own cookie stricter.
+    """
+    schemes = request.url.scheme, request.headers.get("x-forwarded-proto")
+    return "https" in schemes or not is_loopback(request.url.hostname or "")
 
 
 def _oversees(user: User) -> bool:

@@ -19,7 +19,7 @@ async def styles() -> Response:
 
 @router.get("/icon.svg")
 async def icon() -> Response:
-    return Response(pages.render("console/icon.svg"), media_type="image/svg+xml")
+    return Response(pages.render("console/icon.html"), media_type="image/svg+xml")
 
 
 @router.get("/sign-in")
