@@ -31,8 +31,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise PolicyError(f"{path} nests too deeply") from None
     except tomllib.TOMLDecodeError as error:
         raise PolicyError(
-            f"{path} is not valid TOML: {error}. Text goes in straight quotes, "
-            "and a number takes a decimal point"
+            f"{path} is not valid TOML: {error}. Text goes in straight quotes, a number takes a "
+            "decimal point, and a no-break space from pasted text must be typed again"
         ) from None
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import BaseModel
 
-from accountant.records import Page
+from accountant.records import Page, Spend
 from dpsurv_gateway.cli.console import JsonOption, console, print_json, print_table, say
 from dpsurv_gateway.cli.options import fields, given, keyword, option, with_parameters
 from dpsurv_gateway.cli.target import with_gateway
@@ -60,6 +60,9 @@ def show(answer: Any, as_json: bool) -> None:
             say("There are none.")
         case [StoredRelease(), *_]:
             print_table(_row(release, "answer", "receipt", "policy") for release in answer)
+        case [Spend(), *_]:
+            print_table(_spend_row(spend) for spend in answer)
+            say("Amounts are in rho on a budget with a delta, and otherwise in epsilon.", "dim")
         case Printed() | [Printed(), *_]:
             for position, record in enumerate(answer if isinstance(answer, list) else [answer]):
                 console().print(*[""] * bool(position), record, overflow="fold")
@@ -68,6 +71,10 @@ def show(answer: Any, as_json: bool) -> None:
         case _:
             for name, value in answer.model_dump(mode="json", exclude_none=True).items():
                 say(f"{name}: {', '.join(value) if isinstance(value, list) else value}")
+
+
+def _spend_row(spend: Spend) -> dict[str, object]:
+    return dict(spend) | {"group": spend.group or "(none)", "amount": float(spend.amount)}
 
 
 def _row(record: BaseModel, *left_out: str) -> dict[str, object]:
