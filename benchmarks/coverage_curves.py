@@ -17,7 +17,8 @@ from tests.real_data import real_set
 
 EFFECTS = dict(zip(ARM.levels, (0.0, 0.4), strict=True))  # log hazard ratios
 TIMES, TAU = (0.03, 0.25, 0.5, 0.9), 0.75  # as shares of follow-up
-POPULATION = 25  # times the sample, for the baseline table's truth
+# The baseline table's truth is taken from this many times the sample, up to a limit.
+POPULATION, MAX_POPULATION = 400, 5_000_000
 
 
 @cache
@@ -115,7 +116,7 @@ def incidence(cell, rng):
 def _population(cell):
     """By (arm, variable, statistic), the true value."""
     real = isinstance(cell, Shuffled)
-    large = cell if real else replace(cell, n=max(POPULATION * cell.n, 500_000))
+    large = cell if real else replace(cell, n=min(POPULATION * cell.n, MAX_POPULATION))
     people = _real(cell) if real else _draw(large, np.random.default_rng(0))[1]
     follow_up = people.time - (0 if people.entry is None else people.entry)
     numbers = {"follow-up": follow_up} | {name: people.columns[name] for name in cell.numbers[:2]}
