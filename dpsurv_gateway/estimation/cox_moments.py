@@ -24,6 +24,8 @@ _MEAN_PRIOR = 0.7, 0.3
 _BASELINE_PRIOR = 1.0, 0.6
 # About this share of the events at a knot is left after trimming, give or take the second.
 _KEPT, _KEPT_SD = 0.85, 0.2
+# The part of the events that a baseline with two knots misplaces, when all risks are alike.
+_CURVATURE = 0.04
 # One round may lower the baseline to this fraction, or raise it by the inverse.
 _BASELINE_STEP = 0.1
 
@@ -109,7 +111,7 @@ def measure(
     residuals, residual_noise = gram @ baseline.values, gram @ baseline.covariance @ gram
     from_means = (means.covariance * (residuals @ residuals.mT + residual_noise)).sum()
     from_baseline = (means.values.mT @ residual_noise @ means.values).sum(axis=0)
-    from_detail = _between_knots(start, means)
+    from_detail = _between_knots(start, model.beta, means)
     exposure = gram.sum(axis=2)
     expected = float(exposure.sum())
     excess = float((exposure * nuisance.correction).sum()) / expected
@@ -134,15 +136,16 @@ def measure(
     )
 
 
-def _between_knots(start: Start, means: Curves) -> Floats:
+def _between_knots(start: Start, beta: Floats, means: Curves) -> Floats:
     """The covariance allowed for the baseline's errors between knots, which no round sees.
 
     They come from the scout's noise and from curvature, and matter as far as the means drift.
     """
     strata, knots, _ = means.values.shape
     drift = (means.values[:, 0] - means.values[:, -1]) / 2
-    error = (0.5 * start.events_sd + 0.02 * start.events / (knots - 1) ** 2) / strata
-    return error**2 * drift.T @ drift
+    bend = 1 + 5 * (start.turnover * min(start.risk_spread(beta), 1.5)) ** 2
+    error = start.events_sd / 2 + _CURVATURE * bend * start.events / (knots - 1) ** 3
+    return (error / strata) ** 2 * drift.T @ drift
 
 
 def _exposure(start: Start, basis: Floats, found: Sums) -> tuple[Floats, float]:

@@ -33,7 +33,7 @@ def free_directions(model: WorkingModel, free: Flags) -> Floats:
 
 def settle(rounds: Rounds, start: Start, beta: Floats, free: Flags, share: float) -> Moments:
     """Spend `share` to fit the `free` coefficients, from `beta`; return the last round's moments."""
-    schedule = Schedule(rounds.privacy, start, free, share)
+    schedule = Schedule(rounds.privacy, share, start, beta, free)
     pilots = _Pilots(rounds, start, beta, free, schedule)
     for plan in schedule.newton_rounds():
         if pilots.settles(plan, free):
@@ -65,7 +65,7 @@ class _Pilots:
         covariance = _covariance(moments, kept * self._covariance)
         step, step_sd = _step(moments, covariance, free_directions(self._model, free), plan.caution)
         length = math.sqrt(step @ covariance @ step)
-        self._model, self._nuisance = _advanced(moments, covariance, step, length)
+        self._model, self._nuisance = _advanced(self._start, moments, covariance, step, length)
         self._covariance = covariance / kept
         self._reframe()
         if free.any():
@@ -121,16 +121,19 @@ def _step(moments: Moments, covariance: Floats, free: Floats, least: float) -> t
 
 
 def _advanced(
-    moments: Moments, covariance: Floats, step: Floats, length: float
+    start: Start, moments: Moments, covariance: Floats, step: Floats, length: float
 ) -> tuple[WorkingModel, Nuisance]:
     """The model after `step` with the baseline that matches its events, and what is then known."""
     model, (baseline, means) = moments.model, moments.nuisance
     # The step changes each risk set's total and mean as it would if the covariates were normal.
     growth = (means.values @ step) @ moments.basis + length**2 / 2
+    beta = model.beta + step @ model.axes
+    if length:
+        growth += _detail(start, moments.basis, start.mean_risk(beta) / start.mean_risk(model.beta))
     factor = moments.nuisance.correction
     advanced = replace(
         model,
-        beta=model.beta + step @ model.axes,
+        beta=beta,
         shift=model.shift + step @ model.centre,
         hazard=model.hazard * (factor @ moments.basis) * np.exp(-growth.clip(-5, 5)),
         centre=model.centre + moments.centre + covariance @ step,
@@ -147,6 +150,13 @@ def _advanced(
         Curves(np.zeros_like(baseline.values), error).drifted(drift, drift),
         Curves(means.values - moments.centre, means.covariance).drifted(shift, shift),
     )
+
+
+def _detail(start: Start, basis: Floats, ratio: Floats) -> Floats:
+    """The part of a ratio's logarithm that lies between the knots, where no round measures it."""
+    weighted, curve = basis * start.event_mass, np.log(ratio)
+    detail: Floats = curve - np.linalg.lstsq(weighted @ basis.T, weighted @ curve)[0] @ basis
+    return detail
 
 
 def _whitening(

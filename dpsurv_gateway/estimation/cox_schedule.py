@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpsurv_gateway.arrays import Flags
+from dpsurv_gateway.arrays import Flags, Floats
 from dpsurv_gateway.chains.follow_up import Trim
 from dpsurv_gateway.chains.residuals import Parts
 from dpsurv_gateway.estimation.cox_start import Start
@@ -36,7 +36,10 @@ _AMPLE = Parts(score=0.73, baseline=0.04, exposure=0.01, risk_set=0.04, informat
 
 # Laplace noise punishes a small share more, so a fit's parts are raised to this power.
 _EVENING = 0.75
+# A first Newton step assumes at least this much information per event, or it overshoots.
 _CAUTION = 0.7
+# Where log hazard ratios spread more than this, the baseline bends far from the pooled hazard.
+_BENDING_SPREAD = 0.5
 # A pilot round leaves out the information if its noise would pass this part of it.
 _MAX_BLUR = 0.35
 
@@ -63,9 +66,12 @@ class Round(NamedTuple):
 class Schedule:
     """The rounds that `share` of `privacy` buys, to fit the `free` coefficients."""
 
-    def __init__(self, privacy: Privacy, start: Start, free: Flags, share: float) -> None:
+    def __init__(
+        self, privacy: Privacy, share: float, start: Start, beta: Floats, free: Flags
+    ) -> None:
         self._privacy, self._share = privacy.part(share), share
         self._start, self._fits = start, bool(free.any())
+        self._bends = self._fits or start.risk_spread(beta) > _BENDING_SPREAD
         self.ample = self._noise(1) < _AMPLE_NOISE
         noise = self._score_noise(0.45)
         reach = (_FIT_REACH if free.all() else _TEST_REACH) / math.sqrt(noise)
@@ -105,8 +111,8 @@ class Schedule:
             return []
         scale = (_FIT_BASELINE[self._privacy.kind] if self._fits else 1) * self._need()
         parts = _WHITEN if self._whitens else _BASELINE
-        # Coefficients that are still off make the baseline depend on who is trimmed.
-        reach = 1.0 if self._fits else 0.5
+        # What a rough model says of the baseline depends on who is trimmed.
+        reach = 1.0 if self._bends else 0.5
         return [self._round(share * scale, parts, reach) for share in _BASELINE_ROUNDS]
 
     def last(self) -> Round:
@@ -140,7 +146,7 @@ class Schedule:
     def _need(self) -> float:
         """How much the baseline and the risk set need, against what the constants give them."""
         need = min(max((self._product_noise() / 0.05) ** 0.25, 0.4), 1.2)
-        if self._fits:
+        if self._bends:
             return max(need, 0.7)
         return need * (0.6 if self._privacy.kind == "gaussian" else 1)
 

@@ -28,6 +28,9 @@ _SIDE, _SIDE_SD = 0.2, 0.2
 _DEPTH = 3.0
 # At 0 the knots are even in events; toward 1, even in the hazard of a cohort that dies out.
 _CROWDING = 0.75
+# Grids for `Start.mean_risk`, and the limits past which its normal model is not worth trusting.
+_NORMAL, _BASELINES = np.linspace(-4, 4, 17), np.append(0, np.geomspace(1e-3, 300, 40))
+_MAX_RISK_SPREAD, _MAX_POOLED = 2.0, 5.0
 
 
 def share_for(privacy: Privacy, sd: float, most: float) -> float:
@@ -64,11 +67,21 @@ class Start:
         """About the standard deviation of the log hazard ratio between people."""
         return float(np.linalg.norm(np.linalg.lstsq(self.located.T, beta)[0]))
 
+    def mean_risk(self, beta: Floats) -> Floats:
+        """The survivors' mean hazard ratio in each cell, if log hazard ratios were normal.
+
+        It falls with time as those at high risk die, so the pooled hazard is not the baseline.
+        """
+        risks = np.exp(min(self.risk_spread(beta), _MAX_RISK_SPREAD) * _NORMAL)
+        alive = np.exp(-np.outer(_BASELINES, risks) - _NORMAL**2 / 2)
+        survival = alive.sum(axis=1)
+        pooled = np.minimum(np.cumsum(self.hazard) - self.hazard / 2, _MAX_POOLED)
+        return np.interp(pooled, np.log(survival[0] / survival), alive @ risks / survival)
+
     def model(self, beta: Floats) -> WorkingModel:
         axes = self.rows / self.spread[:, None]
-        # Those at high risk pull the pooled hazard above that of a person at the mean.
-        shift = beta @ self.origin + min(self.risk_spread(beta) ** 2 / 4, 1)
-        hazard = np.tile(self.hazard, (self.design.stratum_count, 1))
+        shift = beta @ self.origin
+        hazard = np.tile(self.hazard / self.mean_risk(beta), (self.design.stratum_count, 1))
         return WorkingModel(self.design, beta, shift, hazard, axes, axes @ self.origin, self.trim)
 
     def basis(self, knots: int) -> Floats:
