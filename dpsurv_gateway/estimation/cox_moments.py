@@ -115,6 +115,10 @@ def measure(
     exposure = gram.sum(axis=2)
     expected = float(exposure.sum())
     excess = float((exposure * nuisance.correction).sum()) / expected
+    centre = np.tensordot(exposure, means.values) / expected
+    total_variance = np.einsum("sk,skl,sl->", exposure, means.covariance, exposure)
+    # The squared mean is taken off the information, and brings its own noise with it.
+    centring_sd = 2 * np.abs(centre).max() * abs(total_variance) ** 0.5
     information = None
     if found.products is not None:
         between = (means.values.mT @ gram @ means.values).sum(axis=0)
@@ -127,12 +131,12 @@ def measure(
         score=found.score - (residuals * means.values).sum(axis=(0, 1)),
         score_noise=(found.sd.score**2 + from_means) * np.eye(width) + from_baseline + from_detail,
         information=information,
-        information_sd=excess * found.sd.information,
+        information_sd=excess * float(np.hypot(found.sd.information, centring_sd)),
         events=expected * excess,
         excess=excess,
         excess_sd=float(np.abs(residual_noise.sum())) ** 0.5 / expected,
         exposure_sd=exposure_sd / float(exposure.mean()),
-        centre=np.tensordot(exposure, means.values) / expected,
+        centre=centre,
     )
 
 

@@ -32,7 +32,7 @@ def free_directions(model: WorkingModel, free: Flags) -> Floats:
 
 
 def settle(rounds: Rounds, start: Start, beta: Floats, free: Flags, share: float) -> Moments:
-    """Spend `share` to fit the `free` coefficients, from `beta`; return the last round's moments."""
+    """Spend `share` to fit the `free` coefficients, from `beta`. Gives the last round."""
     schedule = Schedule(rounds.privacy, share, start, beta, free)
     pilots = _Pilots(rounds, start, beta, free, schedule)
     for plan in schedule.newton_rounds():

@@ -52,6 +52,16 @@ _AMPLE_NOISE = 0.1
 _FREE_NOISE, _MAX_REACH = 0.085, 100.0
 
 
+def is_ample(privacy: Privacy) -> bool:
+    return privacy.noise().variance < _AMPLE_NOISE**2
+
+
+def most_rounds(privacy: Privacy, *, fits: bool) -> int:
+    """The most rounds of moments that a `Schedule` can hold."""
+    newton = _AMPLE_ROUNDS if is_ample(privacy) else _NEWTON_ROUNDS
+    return fits * len(newton) + len(_BASELINE_ROUNDS) + 1
+
+
 class Round(NamedTuple):
     share: float
     parts: Parts
@@ -72,7 +82,7 @@ class Schedule:
         self._privacy, self._share = privacy.part(share), share
         self._start, self._fits = start, bool(free.any())
         self._bends = self._fits or start.risk_spread(beta) > _BENDING_SPREAD
-        self.ample = self._noise(1) < _AMPLE_NOISE
+        self.ample = is_ample(self._privacy)
         noise = self._score_noise(0.45)
         reach = (_FIT_REACH if free.all() else _TEST_REACH) / math.sqrt(noise)
         if self.ample:

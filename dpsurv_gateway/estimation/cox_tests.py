@@ -12,12 +12,13 @@ from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.estimation.cox_moments import Moments
 from dpsurv_gateway.estimation.cox_null import Null
 from dpsurv_gateway.estimation.cox_pilot import free_directions, settle
+from dpsurv_gateway.estimation.cox_schedule import is_ample
 from dpsurv_gateway.estimation.cox_start import start
 
 # The share for the score's variance. Less widens the null distribution; more adds to the noise.
 VARIANCE_SHARE = 0.08
-# Gauss-Legendre nodes for the likelihood ratio, once noise is below this share of sampling error.
-MAX_NODES, _NEGLIGIBLE_NOISE = 3, 0.003
+# Gauss-Legendre nodes for the likelihood ratio on an ample budget. Otherwise the midpoint serves.
+MAX_NODES = 3
 
 
 class Outcome(NamedTuple):
@@ -71,7 +72,7 @@ def likelihood_ratio_test(
             total += weight / 2 * length * moments.score[0]
         return float(total)
 
-    ample = rounds.privacy.noise().variance < _NEGLIGIBLE_NOISE**2 * first.events
+    ample = is_ample(rounds.privacy)
     if alpha is None:
         return Outcome(integral(MAX_NODES if ample else 1), 0.0, None)
     moments, length = slope(0.0, (rounds.remaining - VARIANCE_SHARE) / (3 if ample else 1))
@@ -85,7 +86,7 @@ def likelihood_ratio_test(
 
 
 def _information(moments: Moments) -> Floats:
-    """The information, no smaller in any direction than its noise; else that of white covariates."""
+    """The information, nowhere below its noise. Unmeasured, it is that of white covariates."""
     if moments.information is None:
         return moments.events * np.eye(len(moments.score))
     values, vectors = np.linalg.eigh(moments.information)
