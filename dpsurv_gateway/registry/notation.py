@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import polars as pl
@@ -20,6 +21,8 @@ DateOrder: TypeAlias = Literal["day-first", "month-first"]
 
 # A few slips of the hand must not settle the order of day and month.
 _CONVINCING_SHARE = 0.1
+# Every batch repeats the same dates. This many cover a century and a half.
+_REMEMBERED_DATES = 55_000
 _MONTHS = "january february march april may june july august september october november december"
 _UNKNOWN = r"(?i)^(?:#?n/?a|nan|null|none|unk|unknown|missing|[-.?])$"
 _GROUP = "[ '\u2019\xa0\u202f\u2009{}]"
@@ -59,6 +62,9 @@ class Notation:
     order: DateOrder | None = None
 
     def survey(self, cells: pl.Series, lines: pl.Series) -> None:
+        # Most columns repeat a few values, so each is looked at once.
+        rows = pl.DataFrame({"cell": cells, "line": lines}).group_by("cell", maintain_order=True)
+        cells, lines, repeats = rows.agg(pl.first("line"), pl.len()).get_columns()
         digits = cells.str.contains("[0-9]")
         point, comma = (cells.str.contains(_NUMBERS[mark]) & digits for mark in _NUMBERS)
         either = point & comma
@@ -80,7 +86,7 @@ class Notation:
             forms |= {name: kind == name for name in set(kinds.values())}
             forms["date"] = dates.is_not_null()
         for name, matches in forms.items():
-            if count := int(matches.sum()):
+            if count := int(repeats.filter(matches).sum()):
                 self.forms[name] += count
                 first = matches.arg_true()[0]
                 self.examples.setdefault(name, (lines[first], cells[first]))
@@ -153,8 +159,18 @@ class Notation:
 
     def rewritten(self, cells: pl.Series) -> pl.Series:
         """Numbers with a decimal point and no groups, dates year first, and the rest as it is."""
+        if not self._respells_numbers and not self.holds_dates:
+            return cells
+        spellings = cells.unique().drop_nulls()
+        return cells.replace(spellings, self._respelled(spellings))
+
+    @property
+    def _respells_numbers(self) -> bool:
+        return self.mark is not None and self.forms["integer"] < self.forms["number"]
+
+    def _respelled(self, cells: pl.Series) -> pl.Series:
         cell = result = pl.lit(cells)
-        if self.mark and self.forms["integer"] < self.forms["number"]:
+        if self.mark and self._respells_numbers:
             plain = cell.str.replace_all(_GROUP.format("," if self.mark == "point" else "."), "")
             number = cell.str.contains(_NUMBERS[self.mark]) & cell.str.contains("[0-9]")
             result = pl.when(number).then(plain.str.replace(",", ".")).otherwise(result)
@@ -194,6 +210,7 @@ def _month(word: str) -> int | None:
     return next((n for n, name in names if name.startswith(word.lower())), None)
 
 
+@lru_cache(_REMEMBERED_DATES)
 def _readings(text: str) -> dict[str, date]:
     """Each real date that the text can mean, under the order that gives it."""
     numbers = re.findall("[0-9]+", text)
@@ -217,6 +234,7 @@ def _readings(text: str) -> dict[str, date]:
     return readings if re.search("[0-9]{4}", text) else {}
 
 
+@lru_cache(_REMEMBERED_DATES)
 def _date_form(text: str) -> str:
     if not re.search("[0-9]{4}", text):
         whole_if_longer = _readings(re.sub("([0-9]{2})$", r"20\1", text))

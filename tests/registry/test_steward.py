@@ -9,8 +9,9 @@ import pytest
 
 import dpsurv_gateway
 from dpsurv_gateway.errors import InvalidConfiguration, Unavailable
+from dpsurv_gateway.query import Query
 from dpsurv_gateway.registry.inspection import inspect
-from tests.institutions import make_site
+from tests.institutions import make_site, write_registry
 from tests.registry.seer import write_extract
 from tests.registry.tables import AGE, EVENT, TIME, dataset, write_table
 from tests.registry.test_databases import PATIENTS, execute
@@ -166,4 +167,20 @@ def test_a_failed_refresh_costs_nothing_and_the_last_snapshot_serves(tmp_path):
         with pytest.raises(Unavailable, match="no database file"):
             gateway.refresh("breast")
         assert breast.budget().spent.exact == 0
-        assert breast.logrank_test(by="therapy", epsilon=8).reject
+        assert breast.logrank_test(by="therapy", epsilon=4).reject
+
+
+def test_a_refresh_never_changes_the_data_under_a_running_analysis(tmp_path, monkeypatch):
+    sizes, run = [], Query.run
+
+    def interrupted(query, measurement, people):
+        write_registry(tmp_path, people=7)
+        gateway.refresh("breast")
+        sizes.append(len(people))
+        return run(query, measurement, people)
+
+    monkeypatch.setattr(Query, "run", interrupted)
+    with dpsurv_gateway.open(make_site(tmp_path, people=50)) as gateway:
+        for _ in range(2):
+            gateway.dataset("breast").logrank_test(by="therapy", epsilon=1)
+    assert sizes == [50, 7]
