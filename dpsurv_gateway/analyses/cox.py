@@ -63,8 +63,7 @@ class CoxRequest(Request):
 
     def seconds(self, schema: Schema) -> float:
         design = self.design(schema)
-        terms = len(design.terms)
-        return cox_request.seconds(schema, terms, terms, 5, design.stratum_count)
+        return cox_request.seconds(self, design, len(design.terms), fits=True)
 
 
 class Coefficient(Public):

@@ -11,7 +11,8 @@ from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.errors import InvalidRequest, quoted
 from dpsurv_gateway.estimation import cox_request
 from dpsurv_gateway.estimation.cox_request import Coefficients, coefficients, in_words, on_box
-from dpsurv_gateway.estimation.cox_tests import likelihood_ratio_test
+from dpsurv_gateway.estimation.cox_schedule import is_ample
+from dpsurv_gateway.estimation.cox_tests import MAX_NODES, likelihood_ratio_test
 from dpsurv_gateway.privacy import Privacy
 from dpsurv_gateway.requests import Alpha, Method, Request
 from dpsurv_gateway.results import TestResult
@@ -37,8 +38,9 @@ class LikelihoodRatioRequest(Request):
         return [term.variable.column for term in coefficients(self.beta0, schema)]
 
     def seconds(self, schema: Schema) -> float:
-        terms = len(coefficients(self.beta0, schema))
-        return cox_request.seconds(schema, terms, 1, 5)
+        design = Design(schema, tuple(coefficients(self.beta0, schema)))
+        points = MAX_NODES + 1 if is_ample(cox_request.strongest(self)) else 1
+        return points * cox_request.seconds(self, design, 1, fits=False)
 
 
 def prepare(
@@ -56,8 +58,8 @@ def prepare(
     if request.method == "exact":
         from dpsurv_gateway.estimation.exact_cox import prepare_likelihood_ratio
 
-        betas = ([beta[term] for term in design.terms] for beta in (null, other))
-        return prepare_likelihood_ratio(design.terms, *betas, request.alpha, schema, privacy)
+        first, second = list(null.values()), [other[term] for term in null]
+        return prepare_likelihood_ratio(design.terms, first, second, request.alpha, schema, privacy)
 
     def run(rounds: Rounds) -> TestResult:
         outcome = likelihood_ratio_test(rounds, design, beta0, beta1, request.alpha)

@@ -36,8 +36,8 @@ class ScoreRequest(Request):
         return [term.variable.column for term in self.design(schema).terms]
 
     def seconds(self, schema: Schema) -> float:
-        terms = len(self.design(schema).terms)
-        return cox_request.seconds(schema, terms, terms, 5)
+        design = self.design(schema)
+        return cox_request.seconds(self, design, len(design.terms), fits=bool(self.adjust))
 
 
 def prepare(

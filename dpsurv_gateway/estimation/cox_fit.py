@@ -11,6 +11,7 @@ from dpsurv_gateway.chains.residuals import tail_summand
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.estimation.cox_moments import Moments
 from dpsurv_gateway.estimation.cox_pilot import settle
+from dpsurv_gateway.estimation.cox_schedule import Schedule
 from dpsurv_gateway.estimation.cox_start import Start, start
 
 # Information under this many times its noise cannot be told from none.
@@ -18,16 +19,17 @@ _WEAK = 2.0
 # How far off a coefficient is taken to be in such a direction, per standard deviation; and the
 # part of a term that may lie in such directions before it gets no interval at all.
 _WEAK_DISTANCE, _WEAK_PART = 0.4, 0.4
-TAIL_SHARE = 0.03
+# The share for counting people in tails. With less, a tail is missed more often.
+TAIL_SHARE = 0.035
 # A tail starts this many standard deviations out, with people who hold this part of the most
 # information that trimming allows.
 _TAIL_START, _TAIL_PART = 1.7, 0.25
 # The standard deviation of the gap to the untrimmed fit, as a part of the coefficient: this much
 # for each unit of information in the tail, up to the second number.
-_GAP, _MAX_GAP = 1.35, 0.45
+_GAP, _MAX_GAP = 1.8, 0.4
 # The other coefficients move with it by about this part of what their correlation implies, since
 # the people in the tail are few and no more like each other than chance makes them.
-_COUPLING = 0.65
+_COUPLING = 0.6
 
 
 class Fit(NamedTuple):
@@ -45,13 +47,16 @@ class Fit(NamedTuple):
 
 def fit(rounds: Rounds, design: Design) -> Fit:
     first = start(rounds, design)
-    free, numeric = np.ones(len(design.terms), bool), ~first.binary
-    reserve = TAIL_SHARE * numeric.any()
-    moments = settle(rounds, first, np.zeros(len(free)), free, rounds.remaining - reserve)
+    free, zero = np.ones(len(design.terms), bool), np.zeros(len(design.terms))
+    trim = Schedule(rounds.privacy, rounds.remaining, first, zero, free).last().trim
+    furthest = (1 + np.abs(first.origin)) / first.spread
+    long = ~first.binary & (furthest**2 > trim.leverage * len(free) * trim.depth)
+    reserve = TAIL_SHARE * long.any()
+    moments = settle(rounds, first, zero, free, rounds.remaining - reserve)
     result = _last_step(moments)
     if not reserve:
         return result
-    gap = numeric * _tail_gap(rounds, first, moments) * result.beta
+    gap = long * _tail_gap(rounds, first, moments) * result.beta
     # A gap in one coefficient moves the others as their errors move with it.
     variance = np.diag(result.covariance)
     moves = result.covariance * (gap * result.determined / variance)

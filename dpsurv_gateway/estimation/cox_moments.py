@@ -149,7 +149,8 @@ def _between_knots(start: Start, beta: Floats, means: Curves) -> Floats:
     drift = (means.values[:, 0] - means.values[:, -1]) / 2
     bend = 1 + 5 * (start.turnover * min(start.risk_spread(beta), 1.5)) ** 2
     error = start.events_sd / 2 + _CURVATURE * bend * start.events / (knots - 1) ** 3
-    return (error / strata) ** 2 * drift.T @ drift
+    covariance: Floats = (error / strata) ** 2 * drift.T @ drift
+    return covariance
 
 
 def _exposure(start: Start, basis: Floats, found: Sums) -> tuple[Floats, float]:

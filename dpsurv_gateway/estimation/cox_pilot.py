@@ -134,7 +134,7 @@ def _advanced(
     advanced = replace(
         model,
         beta=beta,
-        shift=model.shift + step @ model.centre,
+        shift=model.shift + float(step @ model.centre),
         hazard=model.hazard * (factor @ moments.basis) * np.exp(-growth.clip(-5, 5)),
         centre=model.centre + moments.centre + covariance @ step,
     )

@@ -9,8 +9,10 @@ from pydantic import Field
 from dpsurv_gateway.arrays import Floats
 from dpsurv_gateway.chains.follow_up import Design
 from dpsurv_gateway.errors import InvalidRequest, quoted
+from dpsurv_gateway.estimation.cox_schedule import most_rounds
 from dpsurv_gateway.estimation.cox_tests import Outcome
-from dpsurv_gateway.requests import Finite, Name
+from dpsurv_gateway.privacy import Privacy
+from dpsurv_gateway.requests import Finite, Name, Request
 from dpsurv_gateway.results import TestResult
 from dpsurv_gateway.schema import Schema
 from dpsurv_gateway.terms import MAX_TERMS, Term, parse_terms
@@ -21,6 +23,8 @@ TIES = "tied exits are spread over their unit of time"
 GRID = "a baseline hazard smoothed on knots at private quantiles of the event times"
 # A log hazard ratio this large between a term's bounds is a mistake of units.
 MAX_LOG_RATIO = 500.0
+# What a round costs apart from its people, and what each noisy number adds to it.
+_ROUND_SECONDS, _NOISE_SECONDS = 0.004, 15e-6
 
 
 def coefficients(named: Mapping[str, float], schema: Schema) -> dict[Term, float]:
@@ -40,7 +44,9 @@ def coefficients(named: Mapping[str, float], schema: Schema) -> dict[Term, float
 
 def on_box(design: Design, beta: Mapping[Term, float]) -> Floats:
     """Coefficients per half of each term's declared range; 0 for a term not in `beta`."""
-    return design.half_widths * np.array([beta.get(term, 0.0) for term in design.terms])
+    return np.array(
+        [beta.get(t, 0.0) * half for t, half in zip(design.terms, design.half_widths, strict=True)]
+    )
 
 
 def in_words(beta: Mapping[Term, float]) -> str:
@@ -60,6 +66,21 @@ def bounded_result(test: str, null: str, alpha: float | None, outcome: Outcome) 
     )
 
 
-def seconds(schema: Schema, terms: int, covariates: int, rounds: int, strata: int = 1) -> float:
-    """Twice the processor time of `rounds` of moments, and of the lighter rounds around them."""
-    return 0.05 + (0.1 + rounds * (0.1 + 0.01 * covariates**2)) * schema.max_people / 1e6
+def seconds(request: Request, design: Design, covariates: int, *, fits: bool) -> float:
+    """Twice the processor time of the longest schedule, from measured costs."""
+    schema, terms, strata = design.schema, len(design.terms), design.stratum_count
+    millions = schema.max_people / 1e6 * (1 + 0.5 * (strata > 1) + 0.3 * schema.delayed_entry)
+    # The scout, the looks at the covariates, and the round for a variance or for the tails.
+    total = 6 * _ROUND_SECONDS + millions * (0.12 + 0.04 * terms + 0.001 * terms * covariates)
+    for knots in most_rounds(strongest(request), schema.max_people, fits=fits):
+        curves = knots * (2 + covariates)
+        values = curves + covariates * (covariates + 3) / 2
+        total += _ROUND_SECONDS + _NOISE_SECONDS * (values + strata * (curves + 10))
+        # Values cost more once a chunk of them has outgrown the processor's cache.
+        total += millions * (0.05 + 0.01 * terms + values * min(0.002 + values / 20_000, 0.016))
+    return 2 * total
+
+
+def strongest(request: Request) -> Privacy:
+    """The least noise that a request can buy, wherever that changes the number of rounds."""
+    return Privacy("laplace", float(request.epsilon))

@@ -56,10 +56,16 @@ def is_ample(privacy: Privacy) -> bool:
     return privacy.noise().variance < _AMPLE_NOISE**2
 
 
-def most_rounds(privacy: Privacy, *, fits: bool) -> int:
-    """The most rounds of moments that a `Schedule` can hold."""
-    newton = _AMPLE_ROUNDS if is_ample(privacy) else _NEWTON_ROUNDS
-    return fits * len(newton) + len(_BASELINE_ROUNDS) + 1
+def most_rounds(privacy: Privacy, people: int, *, fits: bool) -> list[int]:
+    """The knots in each round of the longest schedule for this many people."""
+    knots = _needed_knots(people, is_ample(privacy))
+    newton = [knots] * len(_AMPLE_ROUNDS) if is_ample(privacy) else [3] * len(_NEWTON_ROUNDS)
+    return newton * fits + [knots] * (len(_BASELINE_ROUNDS) + 1)
+
+
+def _needed_knots(events: float, ample: bool) -> int:
+    """The bias of too few knots falls as their fourth power, and sampling error as a root."""
+    return MAX_KNOTS if ample else min(max(round(1 + events**0.125), MIN_KNOTS), MAX_KNOTS)
 
 
 class Round(NamedTuple):
@@ -171,7 +177,7 @@ class Schedule:
 
     def _knots(self) -> int:
         """More as sampling error shrinks, while the product of two noises stays far below it."""
-        needed = MAX_KNOTS if self.ample else 1 + self._start.events**0.125
+        needed = _needed_knots(self._start.events, self.ample)
         return round(max(MIN_KNOTS, min((0.02 / self._product_noise()) ** (2 / 3), needed)))
 
     def _noise(self, share: float) -> float:

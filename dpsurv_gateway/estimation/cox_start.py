@@ -76,11 +76,12 @@ class Start:
         alive = np.exp(-np.outer(_BASELINES, risks) - _NORMAL**2 / 2)
         survival = alive.sum(axis=1)
         pooled = np.minimum(np.cumsum(self.hazard) - self.hazard / 2, _MAX_POOLED)
-        return np.interp(pooled, np.log(survival[0] / survival), alive @ risks / survival)
+        mean: Floats = np.interp(pooled, np.log(survival[0] / survival), alive @ risks / survival)
+        return mean
 
     def model(self, beta: Floats) -> WorkingModel:
         axes = self.rows / self.spread[:, None]
-        shift = beta @ self.origin
+        shift = float(beta @ self.origin)
         hazard = np.tile(self.hazard / self.mean_risk(beta), (self.design.stratum_count, 1))
         return WorkingModel(self.design, beta, shift, hazard, axes, axes @ self.origin, self.trim)
 
@@ -140,7 +141,8 @@ def _by_cell(pilot: Pilot, cumulative: Floats, schema: Schema) -> Floats:
     ends = np.append(cell_edges(schema.horizon)[1:], schema.horizon)
     if schema.resolution:
         ends[:-1] = (np.ceil(ends[:-1] / schema.resolution - 1e-9) - 1) * schema.resolution
-    return np.diff(np.interp(ends, pilot.times, cumulative), prepend=0).clip(0)
+    rise: Floats = np.diff(np.interp(ends, pilot.times, cumulative), prepend=0).clip(0)
+    return rise
 
 
 def _locate(
@@ -171,7 +173,8 @@ def _locate(
         spread[looking] = width * np.where(binary[looking], 2, 2.5) * np.sqrt(product)
         window[looking] = _WINDOW * spread[looking] + error[looking]
         off_centre = np.abs(above - below) > np.maximum(np.sqrt(product) * 2.5, 3 * sd)
-        looking = looking[~binary[looking] & (off_centre | (window[looking] < 0.6 * width))]
+        blurred = (window[looking] < 0.6 * width) & (error[looking] > 0.02 * spread[looking])
+        looking = looking[~binary[looking] & (off_centre | blurred)]
         if not len(looking):
             break
     return mean, spread, error
