@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -23,8 +23,7 @@ from accountant.reconciling import reconcile
 from benchmarks.fault_servers import preloaded
 from benchmarks.fault_trial import BUDGET, CLIENTS, trial
 from dpsurv_gateway.config import load_config
-from tests.accountant.test_faults import small_disk
-from tests.servers import postgres
+from tests.servers import postgres, required, small_disk
 
 # Requests that are open on a server when it is killed.
 OPEN_AT_A_KILL = 3
@@ -160,14 +159,21 @@ NEVER = (
 )
 
 
+@contextmanager
+def database_for(backend, folder, disk=None):
+    """A database server of its own, or None for SQLite, and the URL of a ledger in it."""
+    if backend == "sqlite":
+        yield None, f"sqlite:///{disk or folder}/ledger.db"
+        return
+    with required(postgres(durable=True, under=disk)) as database:
+        yield database, database.fresh_database()
+
+
 def play(parent, name, backend):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         disk = stack.enter_context(small_disk()) if name == "full_disk" else None
-        database, ledger = None, f"sqlite:///{disk or folder}/ledger.db"
-        if backend == "postgresql":
-            database = stack.enter_context(postgres(durable=True, under=disk))
-            ledger = database.fresh_database()
+        database, ledger = stack.enter_context(database_for(backend, folder, disk))
         run = stack.enter_context(trial(parent, folder, ledger, anchors=disk))
         found = SCENARIOS[name](run, database, *([disk] if disk else []))
         return {"acknowledged": len(run.acknowledged), "told": dict(run.told)} | found

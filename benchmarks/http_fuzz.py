@@ -13,6 +13,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
+import dpsurv_gateway as dpsurv
 from tests.institutions import make_site
 from tests.servers import postgres
 from tests.serving import admit, serving
@@ -25,35 +26,35 @@ CHECKS = (
     "response_schema_conformance",
 )
 # Left to chance, no name would be a real one and every request would stop at the first check.
-SETTINGS = """
-[dictionaries.datasets]
-values = ["breast"]
-[dictionaries.columns]
-values = ["therapy", "age"]
-[dictionaries.epsilons]
-values = [0.0001, 0.5, 5, 1000]
-[dictionaries.filters]
-values = ["age >= 50", "age > 1000", "therapy = 'none' or age < 40"]
-[dictionaries.users]
-values = ["bob"]
-
-[parameters]
-"path.dataset" = { dictionary = "datasets", probability = 0.95 }
-"body.dataset" = { dictionary = "datasets", probability = 0.8 }
-"body.by" = { dictionary = "columns", probability = 0.8 }
-"body.epsilon" = { dictionary = "epsilons", probability = 0.8 }
-"body.where" = { dictionary = "filters", probability = 0.7 }
-"body.user" = { dictionary = "users", probability = 0.7 }
-
-# These would lock the fuzzer out, or leave it no budget, so they run on their own afterwards.
-"""
-LAST = "set_budget|set_reserve|revoke_token|change_user"
+REAL = {
+    "path.dataset body.dataset": ["breast"],
+    "body.by body.terms[*] body.adjust[*] body.columns[*]": ["therapy", "age"],
+    "body.epsilon": [0.0001, 0.5, 5, 1000],
+    "body.where": ["age >= 50", "age > 1000", "therapy = 'none' or age < 40"],
+    "body.user body.members[*]": ["bob"],
+    "body.name": ["bob", "study"],
+    "body.project": ["study"],
+}
+REAL_SHARE = 0.8
+# A map of coefficients is beyond a dictionary, so the second pass fixes it.
+COEFFICIENTS = '"body.beta0" = { age = 0.0 }\n"body.beta1" = { age = 0.03 }'
+# These would leave the fuzzer no budget, so they run on their own at the end.
+LAST = "set_budget|set_reserve"
 POLICY = "max_query_epsilon = 1000000\nmax_dataset_epsilon = 1000000000"
 
 
-def fuzz(server, token, examples, *selection):
+def with_real_names():
+    lines = [f"dictionaries.d{n}.values = {json.dumps(v)}" for n, v in enumerate(REAL.values())]
+    lines.append("[parameters]")
+    for n, places in enumerate(REAL):
+        source = f'{{ dictionary = "d{n}", probability = {REAL_SHARE} }}'
+        lines += [f'"{place}" = {source}' for place in places.split()]
+    return "\n".join(lines)
+
+
+def fuzz(server, token, examples, *selection, fixed=""):
     settings = server.config.with_name("schemathesis.toml")
-    settings.write_text(SETTINGS)
+    settings.write_text(f"{with_real_names()}\n{fixed}")
     command = [sys.executable, "-m", "schemathesis.cli", "--config-file", settings, "run"]
     command += [f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {token}"]
     command += ["--checks", ",".join(CHECKS), "--max-examples", str(examples), "--seed", "0"]
@@ -64,7 +65,7 @@ def fuzz(server, token, examples, *selection):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--examples", type=int, default=50, help="random ones, for each route")
+    parser.add_argument("--examples", type=int, default=100, help="random ones, for each route")
     parser.add_argument("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
     options = parser.parse_args()
     with ExitStack() as stack:
@@ -74,9 +75,14 @@ def main():
         config = make_site(folder, 500, budget="epsilon = 1000000000", rules=POLICY, **ledger)
         token = admit(config, "ann", roles=("analyst", "steward", "auditor"))
         admit(config, "bob")
+        with dpsurv.open(config) as steward:
+            terms = {"protocol": "P-1", "ends": "2999-01-01", "epsilon": 10**6}
+            steward.add_project("study", dataset="breast", members=["ann"], **terms)
         server = stack.enter_context(serving(config))
         passed = fuzz(server, token, options.examples, "--exclude-operation-id-regex", LAST)
-        passed &= fuzz(server, token, options.examples, "--include-operation-id-regex", LAST)
+        only = server, token, options.examples, "--include-operation-id-regex"
+        passed &= fuzz(*only, "score_test|likelihood_ratio_test", fixed=COEFFICIENTS)
+        passed &= fuzz(*only, LAST)
         lines = [json.loads(line) for line in server.log.read_text().splitlines()]
         answers = [line for line in lines if line["event"] == "request"]
         statuses = Counter(line["status"] for line in answers)

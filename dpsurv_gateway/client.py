@@ -31,6 +31,7 @@ from dpsurv_gateway.settings import is_loopback
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 8.0
 # Seconds to wait for a connection: a server that is up accepts one at once.
 CONNECT_PATIENCE = 10.0
+KEY = "idempotency_key"
 
 
 def connect(
@@ -86,20 +87,20 @@ class RemoteGateway(Gateway):
     def perform(self, operation: Operation, arguments: Mapping[str, Any]) -> Any:
         call = validated(operation.arguments, arguments)
         given = {name: getattr(call, name) for name in arguments}
-        if not wire.is_analysis(operation):
+        # Whoever brings a key knows it, and a test across sites gives its own advice on it.
+        if not wire.is_analysis(operation) or given[wire.REQUEST].get(KEY) is not None:
             return self._call(operation, given)
-        request = given[wire.REQUEST] = dict(given[wire.REQUEST])
-        if request.get("idempotency_key") is None:
-            request["idempotency_key"] = secrets.token_hex(16)
+        key = secrets.token_hex(16)
+        request = {**given[wire.REQUEST], KEY: key}
         try:
-            return self._call(operation, given)
+            return self._call(operation, given | {wire.REQUEST: request})
         except GatewayError as error:
             # Any other error is the server's last word on the request.
             if not isinstance(error, Unavailable) and type(error) is not GatewayError:
                 raise
             raise type(error)(
                 f"{str(error).rstrip('.')}. To try again without paying twice, send the same "
-                f"request with idempotency_key={request['idempotency_key']!r}"
+                f"request with {KEY}={key!r}"
             ) from None
 
     def _call(self, operation: Operation, given: dict[str, Any]) -> Any:

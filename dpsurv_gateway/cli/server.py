@@ -37,8 +37,6 @@ def serve(
             f"on {host}, tokens would cross the network in the clear. Give --tls-cert and "
             "--tls-key, or --behind-proxy if a proxy in front does TLS"
         )
-    # Leave through the clean-up below, where the default action would skip it.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         if workers > 1:
             # Workers add up their metrics through files. The library reads this on import.
@@ -54,6 +52,8 @@ def serve(
             print(json.dumps({"url": url, "pid": os.getpid(), "workers": workers}), flush=True)
         else:
             say(f"Serving {url}, with the console at {url}/console/. Ctrl+C stops it.")
+        # Leave through the clean-up above, where the default action would skip it.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         running.run(config.absolute(), listener, workers, tls_cert, tls_key)
 
 

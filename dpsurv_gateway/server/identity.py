@@ -1,5 +1,6 @@
 """Who is asking: the holder of a ledger token, or of a JWT from the institution's provider."""
 
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from dpsurv_gateway.settings import OidcSettings
 
 # Seconds by which our clock and the provider's may differ.
 CLOCK_SKEW = 30
-# Seconds to wait for the provider's keys.
+# Seconds to wait for the provider's keys, and to leave it alone after it fails.
 PROVIDER_PATIENCE = 5
 # Providers put groups in a JWT, but none comes near this many characters.
 MAX_CREDENTIAL = 16_000
@@ -68,6 +69,7 @@ class Provider:
 
     def __init__(self, settings: OidcSettings, folder: Path) -> None:
         self._settings = settings
+        self._retry_at = 0.0
         self._keys: jwt.PyJWKSet | jwt.PyJWKClient
         if settings.jwks_file is not None:
             self._keys = _read_keys(folder / settings.jwks_file.expanduser())
@@ -109,11 +111,16 @@ class Provider:
     def _key(self, key_id: str) -> jwt.PyJWK:
         if isinstance(self._keys, jwt.PyJWKSet):
             return self._keys[key_id]
+        down = Unavailable("the identity provider's keys cannot be fetched now")
+        # Otherwise threads that wait on a dead provider would crowd out the ledger's own tokens.
+        if time.monotonic() < self._retry_at:
+            raise down
         try:
             # Apart from the look-up, so that a provider's fault is not blamed on the token.
             self._keys.get_signing_keys()
         except (jwt.PyJWTError, OSError, ValueError):
-            raise Unavailable("the identity provider's keys cannot be fetched now") from None
+            self._retry_at = time.monotonic() + PROVIDER_PATIENCE
+            raise down from None
         return self._keys.get_signing_key(key_id)
 
 

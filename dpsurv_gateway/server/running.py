@@ -105,7 +105,5 @@ def _ready(path: Path) -> Institution:
             with gateway_errors():
                 holding.loaded(holding.state().data_version, institution.operator)
         except Unavailable:
-            log.warning(
-                "load failed; `dpsurv status` says why", extra={"fields": {"dataset": name}}
-            )
+            log.warning("load failed; `dpsurv check` says why", extra={"fields": {"dataset": name}})
     return institution

@@ -102,8 +102,12 @@ def test_unknown_keys_do_not_flood_the_provider(server, provider):
 
 @pytest.mark.parametrize("response", [None, (500, b"", {}), (200, b"<html>", {}), (200, b"{}", {})])
 def test_a_provider_s_fault_is_not_blamed_on_the_token(response, tmp_path):
-    with mock_server(lambda _: response) as broken, pytest.raises(dpsurv.Unavailable):
-        Provider(OidcSettings(**NAMES, jwks_url=broken.url), tmp_path).vouches_for(signed())
+    with mock_server(lambda _: response) as broken:
+        provider, token = Provider(OidcSettings(**NAMES, jwks_url=broken.url), tmp_path), signed()
+        for _ in range(3):
+            with pytest.raises(dpsurv.Unavailable):
+                provider.vouches_for(token)
+    assert len(broken.seen) == 1
 
 
 def test_keys_from_a_file_and_a_verified_address(tmp_path):
