@@ -76,7 +76,7 @@ def import_(
     )
     if skipped := imported.skipped_lines:
         lines = ", ".join(map(str, skipped[:10])) + (", ..." if skipped[10:] else "")
-        say(f"Skipped as titles, notes, totals or repeated headers: lines {lines}")
+        say(f"Skipped as titles, units, notes, totals or repeated headers: lines {lines}")
     start = join(["dpsurv", "init", f"sqlite:///{into}", "--table", imported.table])
     say(f"Next: {'dpsurv check, then dpsurv refresh' if replace else start}")
 

@@ -161,9 +161,11 @@ class _SQLite:
         name = f"t.{sql_name(want.column.name)}"
         if not number:
             return f"CAST({name} AS TEXT)"
-        # Any column can hold any type. Text that is no number becomes infinity, so unreadable.
+        # Any column can hold any type. Numbers sort before text, which is the quickest test for
+        # them. Text that is no number becomes infinity, and so counts as unreadable.
         return (
-            f"CASE WHEN {name} = CAST({name} AS NUMERIC) THEN CAST({name} AS REAL) "
+            f"CASE WHEN +{name} < '' THEN {name} "
+            f"WHEN {name} = CAST({name} AS NUMERIC) THEN CAST({name} AS REAL) "
             f"WHEN {name} != '' THEN 9e999 END"
         )
 

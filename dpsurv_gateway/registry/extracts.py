@@ -40,7 +40,7 @@ class Extract:
     sheet: str | None = None
     names: list[str] = field(default_factory=list, init=False)
     skipped: list[int] = field(default_factory=list, init=False)
-    """Lines that hold a title, a footnote, a total or the header again."""
+    """Lines that hold a title, units, a footnote, a total or the header again."""
 
     def batches(self) -> Iterator[pl.DataFrame]:
         suffix = self.path.suffix.lower()
@@ -88,6 +88,8 @@ class Extract:
             filled = {name: sheet.to_polars() for name, sheet in sheets.items() if sheet.height}
         except fastexcel.FastExcelError:
             raise self.mistake("this is not a whole workbook, or it has a password") from None
+        # A sheet of one column is a note beside the table.
+        filled = {name: frame for name, frame in filled.items() if frame.width > 1} or filled
         if len(filled) > 1:
             raise self.mistake(f"choose one of its sheets with --sheet: {listed(filled)}")
         for frame in filled.values():
@@ -143,7 +145,10 @@ class Extract:
         self.skipped += [line for line, _ in sample[:position]]
         header = sample[position][1]
         self._name_columns(header)
-        rows = self._of_full_width(chain(sample[position + 1 :], lines), header)
+        body = sample[position + 1 :]
+        if body and _is_units(body[0][1]):
+            self.skipped.append(body.pop(0)[0])
+        rows = self._of_full_width(chain(body, lines), header)
         while batch := list(islice(rows, _BATCH_CELLS // len(header))):
             numbers, cells = zip(*batch, strict=True)
             columns = {str(n): column for n, column in enumerate(zip(*cells, strict=True))}
@@ -198,6 +203,11 @@ class Extract:
                 )
             else:
                 yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+
+def _is_units(cells: list[str]) -> bool:
+    """A row such as "", "years", "mm". A patient's row has a digit somewhere."""
+    return not cells[0].strip() and not re.search("[0-9]", "".join(cells))
 
 
 def _is_total(first: str, cells: list[str]) -> bool:

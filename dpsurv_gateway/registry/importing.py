@@ -106,8 +106,11 @@ def _presumed_mark(extract: Extract, column: Notation, others: Iterable[Notation
     marks: tuple[Mark, ...] = ("point", "comma")
     numeric = [other for other in others if other.sql_type == "DECIMAL TEXT"]
     shown = [mark for mark in marks if any(mark in other.forms for other in numeric)]
-    # Only text can hold thousands, and only those who write decimal commas part cells with ";".
     typed = extract.delimiter is None
+    if typed and "comma" in shown:
+        # A workbook's own numbers arrive with a point, beside text that has decimal commas.
+        return None
+    # Those who write decimal commas part their cells with ";".
     if typed or (extract.delimiter != ";" and not shown):
         return None if "either comma" in column.forms else "point"
     # Codes such as 174.9 have a point in any country, so they do not explain 1,234 beside a ";".

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import xlsxwriter
 
 from dpsurv_gateway.registry import extracts
 
@@ -50,6 +51,7 @@ SAME = {
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "title": "Registry extract, final\nExported:,2024-01-01,,\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", ",\n\n,,,,\n"),
+    "units": CLEAN.replace("site\n", "site\n,date,mm,\n"),
     "footer": CLEAN + "Total,,1236.75,\nSource: the registry\n",
     "joined": CLEAN.replace("\n7,", "\nid,dx,size,site\n7,"),
     "guarded": CLEAN.replace("007", '="007"').replace("2.25", "\uff12\uff0e\uff12\uff15"),
@@ -156,3 +158,14 @@ def test_typed_files(dpsurv, suffix):
     assert stored() == (frame.columns, ROWS)
     Path(name).write_bytes(Path(name).read_bytes()[:100])
     assert "not a whole" in dpsurv("import", name, "--replace")[1]
+
+
+def test_a_workbook_with_notes_and_numbers_typed_as_text(dpsurv):
+    with xlsxwriter.Workbook("cases.xlsx") as book:
+        book.add_worksheet("Read me").write(0, 0, "Exported on request")
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["days", "size"])
+        sheet.write_row(1, 0, ["1.002", "2,5"])
+    assert "decimal or thousands" in dpsurv("import", "cases.xlsx")[1]
+    dpsurv("import", "cases.xlsx", "--decimal", "comma")
+    assert stored()[1] == [("1002", "2.5")]
