@@ -181,7 +181,13 @@ class FollowUp:
         self._in_last = counted * hazard / (1 + left * _unlived(hazard))
         self.events = counted * (left & (people.status == EVENT))
         self.expected = self._rate * (before - start) + self._in_last
+        self._last_hazard = hazard
         self._untrimmed = model, risk, row * CELLS + exit_, start
+
+    def information(self) -> Floats:
+        """The expected events, less what is lost by not knowing when in its cell an event fell."""
+        square = self._last_hazard**2
+        return self.expected - self.events * np.fmin(square / (12 + 0.6 * square), 1)
 
     def untrimmed_expected(self) -> Floats:
         """About the events that each person would be expected to have without trimming."""

@@ -110,7 +110,7 @@ class MomentSums:
         if scales.score:
             blocks.insert(0, Block(x * ((follow.events - follow.expected) * scales.score)))
         if scales.information:
-            blocks.append(Block(self._products(x, follow.expected * scales.information)))
+            blocks.append(Block(self._products(x, follow.information() * scales.information)))
         return blocks
 
     def _unpacked(self, products: Floats) -> Floats:

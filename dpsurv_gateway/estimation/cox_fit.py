@@ -26,7 +26,7 @@ TAIL_SHARE = 0.035
 _TAIL_START, _TAIL_PART = 1.7, 0.25
 # The standard deviation of the gap to the untrimmed fit, as a part of the coefficient: this much
 # for each unit of information in the tail, up to the second number.
-_GAP, _MAX_GAP = 1.8, 0.4
+_GAP, _MAX_GAP = 1.8, 0.5
 # The other coefficients move with it by about this part of what their correlation implies, since
 # the people in the tail are few and no more like each other than chance makes them.
 _COUPLING = 0.6

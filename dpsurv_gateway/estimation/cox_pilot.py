@@ -15,7 +15,7 @@ from dpsurv_gateway.estimation.cox_start import Start
 
 # A step changes the log hazard ratio by at most this, per standard deviation; and it is shrunk
 # against noise as if steps were about as long as the second number.
-_MAX_STEP, _USUAL_STEP = 1.0, 0.4
+_MAX_STEP, _USUAL_STEP = 1.0, 0.33
 # A baseline that a round changed by more than this, on the log scale, gets another round.
 _ROUGH = 0.25
 # The usual size of a correlation between covariates, before it is measured.

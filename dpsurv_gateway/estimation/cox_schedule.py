@@ -19,7 +19,8 @@ MIN_KNOTS, MAX_KNOTS = 3, 8
 # Each Newton round's share, and its reach as a part of the last round's. They stop once the model
 # has settled. Early ones trim hard, which costs little while the model is still rough.
 _NEWTON_ROUNDS = ((0.06, 0.3), (0.12, 0.5), (0.1, 0.5), (0.08, 0.5))
-_AMPLE_ROUNDS = ((0.01, 0.05), (0.01, 0.15), (0.015, 0.4), *((0.025, 1.0),) * 9)
+# On an ample budget all of these run: a fit that single people can bend settles slowly.
+_AMPLE_ROUNDS = ((0.005, 0.05), (0.005, 0.15), (0.01, 0.4), *[(0.016, 1)] * 6, (0.04, 1), (0.09, 1))
 # The shares of the rounds that then mend the baseline alone; the second is seldom needed.
 _BASELINE_ROUNDS = (0.25, 0.1)
 # After Newton rounds they get this part of that. Gaussian noise grows less as a share shrinks.
@@ -37,7 +38,7 @@ _AMPLE = Parts(score=0.73, baseline=0.04, exposure=0.01, risk_set=0.04, informat
 # Laplace noise punishes a small share more, so a fit's parts are raised to this power.
 _EVENING = 0.75
 # A first Newton step assumes at least this much information per event, or it overshoots.
-_CAUTION = 0.7
+_CAUTION = 0.85
 # Where log hazard ratios spread more than this, the baseline bends far from the pooled hazard.
 _BENDING_SPREAD = 0.5
 # A pilot round leaves out the information if its noise would pass this part of it.
@@ -45,7 +46,7 @@ _MAX_BLUR = 0.35
 
 # The reach, where the score's noise at a reach of 1 would equal its sampling error. Trimming costs
 # a test only power; it moves a regression's estimate wherever the model does not fit.
-_TEST_REACH, _FIT_REACH = 0.7, 0.87
+_TEST_REACH, _FIT_REACH = 0.7, 0.83
 # With less noise than this on a count, the answer should be the ordinary one, outliers and all.
 _AMPLE_NOISE = 0.1
 # Noise of this many standard errors is then worth a longer reach, up to the second number.
@@ -73,7 +74,7 @@ class Round(NamedTuple):
     parts: Parts
     knots: int
     trim: Trim
-    tolerance: float = 0.0
+    tolerance: float = -math.inf
     """A step shorter than this and its own noise ends the Newton rounds."""
     caution: float = 0.0
     """The least information per event that a step assumes. A first step overshoots without it."""
@@ -106,15 +107,12 @@ class Schedule:
         if not self._fits:
             return []
         if self.ample:
-            return [
-                self._round(share, _NEWTON, part)._replace(tolerance=-float(part < 1))
-                for share, part in _AMPLE_ROUNDS
-            ]
+            return [self._round(share, _NEWTON, part) for share, part in _AMPLE_ROUNDS]
         # Newton's error is squared by a pilot's step and again by the last one.
         tolerance = 0.6 * self._start.events**-0.125
         (share, part), *later = _NEWTON_ROUNDS
         parts = _FIRST_NEWTON if self._start.design.stratum_count == 1 else _NEWTON
-        first = self._round(share, parts, part)._replace(knots=2, caution=_CAUTION)
+        first = self._round(share, parts, part)._replace(knots=2, tolerance=0, caution=_CAUTION)
         rest = (self._round(share, _NEWTON, part) for share, part in later)
         return [
             first,
