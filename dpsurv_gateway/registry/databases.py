@@ -334,4 +334,12 @@ class _Rows:
             if self._mariadb:
                 connection.exec_driver_sql(f"SET lock_wait_timeout = {PATIENCE_SECONDS}")
                 connection.exec_driver_sql("START TRANSACTION READ ONLY")
-            yield connection
+            driver = connection.connection.driver_connection
+            try:
+                yield connection
+            except BaseException:
+                # PyMySQL would go on to drain an abandoned read, even from a dead socket.
+                if self._mariadb and (unread := getattr(driver, "_result", None)):
+                    unread.unbuffered_active = False
+                connection.invalidate()
+                raise

@@ -156,8 +156,6 @@ def test_a_server_that_is_down(request, kind):
         server.start()
 
 
-# PyMySQL's finalizers try to drain the dead connection, and complain.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @databases_of(*SERVERS)
 def test_a_dropped_connection_never_gives_part_of_the_table(url, monkeypatch):
     name = sa.make_url(url).database
@@ -185,6 +183,10 @@ def test_a_dropped_connection_never_gives_part_of_the_table(url, monkeypatch):
     read = snapshot.read
     monkeypatch.setattr(snapshot, "read", interrupted)
     assert "the connection was lost" in failure(dataset(url, max_people=10**7))
+    monkeypatch.undo()
+    monkeypatch.setattr(snapshot, "ROWS_ALWAYS_READ", 0)
+    assert "more rows" in failure(dataset(url, max_people=1), InvalidConfiguration)
+    # A driver's finalizer that complains fails this test, and not a later one.
     gc.collect()
 
 
