@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from dpsurv_gateway.arrays import Flags, Floats
 from dpsurv_gateway.chains.cohort import CENSORED, MISSING_LEVEL
 from dpsurv_gateway.registry import cells
+from dpsurv_gateway.registry.census import Census
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.rules import DAYS_IN, ColumnRule, OrderRule
-from dpsurv_gateway.registry.tally import Tally
 
 UNUSABLE = -1
 """The status of a row without a time, an outcome or a needed entry."""
@@ -43,16 +43,18 @@ def readings(dataset: DatasetConfig) -> list[Reading]:
     return list(batch)
 
 
-def clean(dataset: DatasetConfig, batch: Mapping[Reading, pl.Series], tally: Tally | None) -> Rows:
+def clean(
+    dataset: DatasetConfig, batch: Mapping[Reading, pl.Series], census: Census | None
+) -> Rows:
     """The rows that have a key. Times are not yet cut at the horizon, since they break ties."""
-    return _Cleaner(dataset, batch, tally).rows()
+    return _Cleaner(dataset, batch, census).rows()
 
 
 @dataclass
 class _Cleaner:
     dataset: DatasetConfig
     batch: Mapping[Reading, pl.Series]
-    tally: Tally | None
+    census: Census | None
 
     def rows(self) -> Rows:
         dataset = self.dataset
@@ -96,8 +98,8 @@ class _Cleaner:
         if entry is not None:
             faults["no_entry"] = np.isnan(entry)
         usable = self._usable(faults)
-        if self.tally:
-            self.tally.steps["cut"] += int(np.count_nonzero(cut & usable))
+        if self.census:
+            self.census.steps["cut"] += int(np.count_nonzero(cut & usable))
         status = np.where(usable, np.where(cut, CENSORED, status), UNUSABLE)
         rows: Rows = {TIME: time, STATUS: status.astype(np.int8)}
         return rows if entry is None else rows | {ENTRY: np.maximum(entry, 0.0)}
@@ -106,8 +108,8 @@ class _Cleaner:
         """The rows with no fault. Any other is counted under its first."""
         usable = np.ones(len(faults["no_key"]), np.bool_)
         for step, fault in faults.items():
-            if self.tally:
-                self.tally.steps[step] += int(np.count_nonzero(fault & usable))
+            if self.census:
+                self.census.steps[step] += int(np.count_nonzero(fault & usable))
             usable &= ~fault
         return usable
 
@@ -149,13 +151,13 @@ class _Cleaner:
     ) -> Floats:
         comma = self.dataset.decimal_comma
         found = cells.numbers(self.batch[name, not comma], missing, comma)
-        if self.tally:
-            self.tally.columns[key, name].add_outside(found.values, *bounds)
+        if self.census:
+            self.census.columns[key, name].add_outside(found.values, *bounds)
         return self._counted(key, name, found)
 
     def _counted(self, key: str, name: str, found: cells.Cells, positions: bool = False) -> Floats:
-        if self.tally:
-            self.tally.columns[key, name].add(found)
+        if self.census:
+            self.census.columns[key, name].add(found)
             if positions:
-                self.tally.columns[key, name].add_positions(found.values)
+                self.census.columns[key, name].add_positions(found.values)
         return found.values

@@ -9,9 +9,9 @@ import numpy as np
 
 from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
 from dpsurv_gateway.errors import quoted
+from dpsurv_gateway.registry.census import Census, ColumnCensus
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.snapshot import load_snapshot
-from dpsurv_gateway.registry.tally import ColumnTally, Tally
 from policies.wording import listed
 
 # A value is shown only if this many rows hold it: a code, and not one person's detail.
@@ -65,9 +65,9 @@ class Inspection:
 
 
 def inspect(dataset: DatasetConfig) -> Inspection:
-    tally = Tally()
-    people = load_snapshot(dataset, tally).people
-    tally.steps.update(
+    census = Census()
+    people = load_snapshot(dataset, census).people
+    census.steps.update(
         kept=len(people),
         events=int(np.count_nonzero(people.status == EVENT)),
         competing=int(np.count_nonzero(people.status == COMPETING)),
@@ -82,18 +82,18 @@ def inspect(dataset: DatasetConfig) -> Inspection:
             "unreadable": cells.unreadable,
             "outside_bounds": cells.outside,
         }
-        for (key, name), cells in tally.columns.items()
+        for (key, name), cells in census.columns.items()
     ]
     findings = [Finding("error", "table", "the table has no rows")]
-    if tally.steps["rows"]:
+    if census.steps["rows"]:
         findings = [
-            *_outcomes(dataset, tally),
-            *_rows(dataset, tally),
-            *(f for place, cells in tally.columns.items() for f in _cells(dataset, *place, cells)),
-            *_ranges(dataset, people, tally),
+            *_outcomes(dataset, census),
+            *_rows(dataset, census),
+            *(f for place, cells in census.columns.items() for f in _cells(dataset, *place, cells)),
+            *_ranges(dataset, people, census),
         ]
     findings.sort(key=lambda finding: finding.severity)
-    return Inspection({step: tally.steps[step] for step in _STEPS}, columns, findings)
+    return Inspection({step: census.steps[step] for step in _STEPS}, columns, findings)
 
 
 def _piles(values: Counter[object], at_least: float = 0) -> str:
@@ -104,9 +104,9 @@ def _piles(values: Counter[object], at_least: float = 0) -> str:
     )
 
 
-def _outcomes(dataset: DatasetConfig, tally: Tally) -> Iterator[Finding]:
+def _outcomes(dataset: DatasetConfig, census: Census) -> Iterator[Finding]:
     rule = dataset.event
-    cells = tally.columns["event.column", rule.column]
+    cells = census.columns["event.column", rule.column]
     for position, (outcome, codes) in enumerate(rule.outcomes.items()):
         if codes and not cells.positions[position]:
             yield Finding(
@@ -117,8 +117,8 @@ def _outcomes(dataset: DatasetConfig, tally: Tally) -> Iterator[Finding]:
             )
 
 
-def _rows(dataset: DatasetConfig, tally: Tally) -> Iterator[Finding]:
-    steps = tally.steps
+def _rows(dataset: DatasetConfig, census: Census) -> Iterator[Finding]:
+    steps = census.steps
     if not steps["kept"]:
         yield Finding("error", "table", "the rules leave nobody in the snapshot")
     elif steps["kept"] < (1 - _NOTABLE_SHARE) * steps["people"]:
@@ -133,11 +133,11 @@ def _rows(dataset: DatasetConfig, tally: Tally) -> Iterator[Finding]:
             f"{steps['several_rows']:,} people have several rows, and the one with the longest "
             "follow-up is kept; to choose, declare keep = { first = [...] }",
         )
-    if tally.most_rows > _CROWDED_KEY:
+    if census.most_rows > _CROWDED_KEY:
         yield Finding(
             "warning",
             "person",
-            f"{tally.most_rows:,} rows share one key and count as one person; is it a stand-in?",
+            f"{census.most_rows:,} rows share one key and count as one person; is it a stand-in?",
         )
     if 0 < steps["people"] * _TOO_MANY < dataset.max_people:
         yield Finding(
@@ -147,7 +147,7 @@ def _rows(dataset: DatasetConfig, tally: Tally) -> Iterator[Finding]:
         )
 
 
-def _cells(dataset: DatasetConfig, key: str, name: str, cells: ColumnTally) -> Iterator[Finding]:
+def _cells(dataset: DatasetConfig, key: str, name: str, cells: ColumnCensus) -> Iterator[Finding]:
     column = quoted(name)
     dated = key.startswith(("time.", "entry.")) and bool(dataset.time.start)
     # SQLite hands over text in a numeric column as infinity, which would only mislead.
@@ -192,7 +192,7 @@ def _like_a_code(value: object) -> bool:
     return digits == "99" or (len(digits) > 2 and set(digits[:-1]) == {"9"})
 
 
-def _ranges(dataset: DatasetConfig, people: People, tally: Tally) -> Iterator[Finding]:
+def _ranges(dataset: DatasetConfig, people: People, census: Census) -> Iterator[Finding]:
     if not len(people):
         return
     if people.time.max() * _TOO_WIDE < dataset.time.horizon:
@@ -212,6 +212,6 @@ def _ranges(dataset: DatasetConfig, people: People, tally: Tally) -> Iterator[Fi
                     "budget; narrow them from public knowledge",
                 )
         elif len(values):
-            seen = tally.columns[key, rule.column or name].positions
+            seen = census.columns[key, rule.column or name].positions
             if empty := [level for n, level in enumerate(rule.levels or ()) if not seen[n]]:
                 yield Finding("warning", key, f"no row has the level {listed(empty)}")

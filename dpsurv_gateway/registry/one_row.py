@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from dpsurv_gateway.arrays import Flags, Integers
 from dpsurv_gateway.chains.cohort import CENSORED
+from dpsurv_gateway.registry.census import Census
 from dpsurv_gateway.registry.cleaning import HIGH, LOW, STATUS, TIME, UNUSABLE, Rows
-from dpsurv_gateway.registry.tally import Tally
 
 # People are sorted a share at a time. Smaller shares take less memory and more passes.
 _SHARE_ROWS = 400_000
 
 
-def chosen_rows(rows: Rows, usable_first: bool, tally: Tally | None) -> Flags:
+def chosen_rows(rows: Rows, usable_first: bool, census: Census | None) -> Flags:
     """True at exactly one row of each person."""
     chosen = np.ones(len(rows[HIGH]), np.bool_)
     for share in _shares(rows[LOW]):
@@ -30,10 +30,10 @@ def chosen_rows(rows: Rows, usable_first: bool, tally: Tally | None) -> Flags:
         high, low = rows[HIGH][ranked], rows[LOW][ranked]
         same_person = (high[1:] == high[:-1]) & (low[1:] == low[:-1])
         chosen[ranked[1:][same_person]] = False
-        if tally:
+        if census:
             sizes = np.diff(np.flatnonzero(np.concatenate(([True], ~same_person, [True]))))
-            tally.steps["several_rows"] += int(np.count_nonzero(sizes > 1))
-            tally.most_rows = max(tally.most_rows, int(sizes.max()))
+            census.steps["several_rows"] += int(np.count_nonzero(sizes > 1))
+            census.most_rows = max(census.most_rows, int(sizes.max()))
     return chosen
 
 

@@ -14,12 +14,12 @@ from dpsurv_gateway.arrays import Flags
 from dpsurv_gateway.chains.cohort import CENSORED, People
 from dpsurv_gateway.errors import InvalidConfiguration, Unavailable
 from dpsurv_gateway.registry.cells import as_series
+from dpsurv_gateway.registry.census import Census
 from dpsurv_gateway.registry.cleaning import ENTRY, STATUS, TIME, UNUSABLE, Rows, clean, readings
 from dpsurv_gateway.registry.databases import Wanted
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.one_row import chosen_rows
 from dpsurv_gateway.registry.source import check_columns, read
-from dpsurv_gateway.registry.tally import Tally
 
 # A table with more rows than both of these allow is the wrong table: stop before memory runs out.
 ROWS_ALWAYS_READ = 10_000_000
@@ -39,17 +39,17 @@ class Snapshot:
         return sum(a.nbytes for a in (*arrays, *people.columns.values()) if a is not None)
 
 
-def load_snapshot(dataset: DatasetConfig, tally: Tally | None = None) -> Snapshot:
+def load_snapshot(dataset: DatasetConfig, census: Census | None = None) -> Snapshot:
     """Read and clean a dataset. An error is for the steward, and holds no cell or password."""
     try:
-        rows = _gathered(dataset, tally)
-        kept = chosen_rows(rows, dataset.keep is None or dataset.keep.among == "usable", tally)
+        rows = _gathered(dataset, census)
+        kept = chosen_rows(rows, dataset.keep is None or dataset.keep.among == "usable", census)
         people = int(np.count_nonzero(kept))
         if people > dataset.max_people:
             raise _too_many(dataset, "people than max_people")
-        if tally:
-            tally.steps.update(rows=len(kept) + tally.steps["no_key"], people=people)
-        return Snapshot(_people(rows, kept, dataset.time.horizon, tally))
+        if census:
+            census.steps.update(rows=len(kept) + census.steps["no_key"], people=people)
+        return Snapshot(_people(rows, kept, dataset.time.horizon, census))
     except MemoryError:
         raise Unavailable(f"there is not enough memory to load {dataset.address()}") from None
 
@@ -61,16 +61,16 @@ def _too_many(dataset: DatasetConfig, what: str) -> InvalidConfiguration:
     )
 
 
-def _gathered(dataset: DatasetConfig, tally: Tally | None) -> Rows:
+def _gathered(dataset: DatasetConfig, census: Census | None) -> Rows:
     """All cleaned rows. A bytearray grows in place, where joining batches would hold them twice."""
     buffers: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
-    for rows in _cleaned_batches(dataset, tally):
+    for rows in _cleaned_batches(dataset, census):
         for name, values in rows.items():
             buffers[name] += np.ascontiguousarray(values).data
     return {name: np.frombuffer(buffers[name], values.dtype) for name, values in rows.items()}
 
 
-def _cleaned_batches(dataset: DatasetConfig, tally: Tally | None) -> Iterator[Rows]:
+def _cleaned_batches(dataset: DatasetConfig, census: Census | None) -> Iterator[Rows]:
     columns, needed = check_columns(dataset), readings(dataset)
     allowed = max(ROWS_ALWAYS_READ, MAX_ROWS_PER_PERSON * dataset.max_people)
     wanted = [Wanted(columns[name], number) for name, number in needed]
@@ -78,18 +78,18 @@ def _cleaned_batches(dataset: DatasetConfig, tally: Tally | None) -> Iterator[Ro
         # An empty table sends no batch, and its arrays still need their types.
         empty = dict.fromkeys(needed, pl.Series(dtype=pl.String))
         # One batch is cleaned while the driver reads the next.
-        cleaning = cleaner.submit(clean, dataset, empty, tally)
+        cleaning = cleaner.submit(clean, dataset, empty, census)
         for arrays in batches:
             allowed -= len(arrays[0])
             if allowed < 0:
                 raise _too_many(dataset, f"rows than {MAX_ROWS_PER_PERSON} times max_people")
             batch = dict(zip(needed, map(as_series, arrays), strict=True))
             yield cleaning.result()
-            cleaning = cleaner.submit(clean, dataset, batch, tally)
+            cleaning = cleaner.submit(clean, dataset, batch, census)
         yield cleaning.result()
 
 
-def _people(rows: Rows, kept: Flags, horizon: float, tally: Tally | None) -> People:
+def _people(rows: Rows, kept: Flags, horizon: float, census: Census | None) -> People:
     """Empties `rows` one array at a time, so that no more than one is ever held twice."""
     for name in [name for name in rows if name[0] in ("key", "order")]:
         del rows[name]
@@ -101,9 +101,9 @@ def _people(rows: Rows, kept: Flags, horizon: float, tally: Tally | None) -> Peo
     if ENTRY in rows:
         kept &= rows[ENTRY] < rows[TIME]
     size = int(np.count_nonzero(kept))
-    if tally:
-        tally.steps.update(
-            no_usable_row=tally.steps["people"] - usable,
+    if census:
+        census.steps.update(
+            no_usable_row=census.steps["people"] - usable,
             never_at_risk=usable - size,
             past_horizon=int(np.count_nonzero(beyond & kept)),
         )

@@ -14,7 +14,7 @@ _MAX_DISTINCT = 1000
 
 
 @dataclass(repr=False)
-class ColumnTally:
+class ColumnCensus:
     known: int = 0
     blank: int = 0
     coded_missing: int = 0
@@ -48,12 +48,12 @@ class ColumnTally:
 
 
 @dataclass(repr=False)
-class Tally:
+class Census:
     """`steps` counts rows or people under each rule; `columns` is keyed by (key, source column)."""
 
     steps: Counter[str] = field(default_factory=Counter)
-    columns: defaultdict[tuple[str, str], ColumnTally] = field(
-        default_factory=lambda: defaultdict(ColumnTally)
+    columns: defaultdict[tuple[str, str], ColumnCensus] = field(
+        default_factory=lambda: defaultdict(ColumnCensus)
     )
     most_rows: int = 0
     """The most rows that share one key."""
