@@ -26,7 +26,7 @@ TAIL_SHARE = 0.035
 _TAIL_START, _TAIL_PART = 1.7, 0.25
 # The standard deviation of the gap to the untrimmed fit, as a part of the coefficient: this much
 # for each unit of information in the tail, up to the second number.
-_GAP, _MAX_GAP = 1.8, 0.5
+_GAP, _MAX_GAP = 2.5, 0.5
 # The other coefficients move with it by about this part of what their correlation implies, since
 # the people in the tail are few and no more like each other than chance makes them.
 _COUPLING = 0.6
@@ -115,8 +115,9 @@ def _tail_gap(rounds: Rounds, first: Start, moments: Moments) -> Floats:
     near = _TAIL_START**2 * variance
     (counts,), _ = rounds.sum(tail_summand(moments.model, near, held), share)
     seen = np.sqrt(np.maximum(counts**2 - 3 * sd**2 - 0.25, 0))
-    gap = np.minimum(_GAP * seen * np.maximum(held, near) / (variance * moments.events), _MAX_GAP)
-    # A tail that its declared bound cuts short holds nobody far enough out to matter.
+    # The nearer its declared bound, the less a tail can hold beyond what trimming allows.
     furthest = (1 - np.sign(counts) * first.origin) * np.diag(moments.model.axes)
-    allowed: Floats = gap * (furthest**2 / most - 1).clip(0, 1)
-    return allowed
+    beyond = np.log((np.abs(furthest) / most**0.5).clip(1, math.e))
+    tail = seen * np.maximum(held, near) / (variance * moments.events)
+    gap: Floats = np.minimum(_GAP * beyond * tail, _MAX_GAP)
+    return gap
