@@ -14,8 +14,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import dpsurv_gateway as dpsurv
+from benchmarks.fault_ledger import database_for
+from dpsurv_gateway.analyses import CATALOG
 from tests.institutions import make_site
-from tests.servers import postgres
 from tests.serving import admit, serving
 
 HANG = 30
@@ -34,12 +35,18 @@ REAL = {
     "body.user body.members[*]": ["bob"],
     "body.name": ["bob", "study"],
     "body.project": ["study"],
+    "body.noise": ["laplace"],
 }
 REAL_SHARE = 0.8
-# A map of coefficients is beyond a dictionary, so the second pass fixes it.
+# A map of coefficients is beyond a dictionary, so one pass fixes it.
 COEFFICIENTS = '"body.beta0" = { age = 0.0 }\n"body.beta1" = { age = 0.03 }'
-# These would leave the fuzzer no budget, so they run on their own at the end.
-LAST = "set_budget|set_reserve"
+# Analyses go first, since a steward's acts can take away the fuzzer's dataset or budget.
+PASSES = [
+    (["--include-path-regex", "/analyses/|/quote"], ""),
+    (["--include-operation-id", "likelihood_ratio_test"], COEFFICIENTS),
+    (["--include-operation-id", "score_test"], COEFFICIENTS.splitlines()[0]),
+    (["--exclude-path-regex", "/analyses/|/quote"], ""),
+]
 POLICY = "max_query_epsilon = 1000000\nmax_dataset_epsilon = 1000000000"
 
 
@@ -52,7 +59,7 @@ def with_real_names():
     return "\n".join(lines)
 
 
-def fuzz(server, token, examples, *selection, fixed=""):
+def fuzz(server, token, examples, selection, fixed):
     settings = server.config.with_name("schemathesis.toml")
     settings.write_text(f"{with_real_names()}\n{fixed}")
     command = [sys.executable, "-m", "schemathesis.cli", "--config-file", settings, "run"]
@@ -69,25 +76,23 @@ def main():
     parser.add_argument("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
     options = parser.parse_args()
     with ExitStack() as stack:
-        folder, ledger = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
-        if options.ledger == "postgresql":
-            ledger = {"ledger": stack.enter_context(postgres()).fresh_database()}
-        config = make_site(folder, 500, budget="epsilon = 1000000000", rules=POLICY, **ledger)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        _, ledger = stack.enter_context(database_for(options.ledger, folder))
+        config = make_site(folder, 500, budget="epsilon = 1000000000", rules=POLICY, ledger=ledger)
         token = admit(config, "ann", roles=("analyst", "steward", "auditor"))
         admit(config, "bob")
         with dpsurv.open(config) as steward:
             terms = {"protocol": "P-1", "ends": "2999-01-01", "epsilon": 10**6}
             steward.add_project("study", dataset="breast", members=["ann"], **terms)
         server = stack.enter_context(serving(config))
-        passed = fuzz(server, token, options.examples, "--exclude-operation-id-regex", LAST)
-        only = server, token, options.examples, "--include-operation-id-regex"
-        passed &= fuzz(*only, "score_test|likelihood_ratio_test", fixed=COEFFICIENTS)
-        passed &= fuzz(*only, LAST)
+        passed = all(fuzz(server, token, options.examples, *one) for one in PASSES)
         lines = [json.loads(line) for line in server.log.read_text().splitlines()]
         answers = [line for line in lines if line["event"] == "request"]
         statuses = Counter(line["status"] for line in answers)
         print(f"{len(answers):,} requests; by status: {dict(sorted(statuses.items()))}")
-        print("Answered:", dict(Counter(a["operation"] for a in answers if a["status"] == 200)))
+        answered = Counter(line["operation"] for line in answers if line["status"] == 200)
+        print("Analyses that ran:", {name: answered[name] for name in CATALOG})
+        passed &= all(answered[name] for name in CATALOG)
         # An analysis that fails after its charge is a fault too, though its status is not a 5xx.
         passed &= not any(status >= 500 or status == 410 for status in statuses)
     sys.exit(0 if passed else 1)

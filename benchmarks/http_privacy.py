@@ -184,9 +184,9 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         planted_server(*write_site(Path(folder), options.people)) as http,
     ):
-        seen = {dataset: outlines(http, dataset) for dataset in REGISTRIES}
-        passed = all(one == seen["site_full"] for one in seen.values())
-        print(f"Status, headers, errors and fields of {len(seen['full'])} requests agree: {passed}")
+        full, *others = (outlines(http, dataset) for dataset in REGISTRIES)
+        passed = all(other == full for other in others)
+        print(f"Status, headers, errors and fields of {len(full)} requests agree: {passed}")
         for name, other in (*PAIRS.items(), CONTROL):
             sides, seconds, lengths = observe(http, other, options.analysis, options.requests, rng)
             right = share_right(seconds, sides)

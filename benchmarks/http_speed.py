@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.fault_ledger import database_for
 from tests.institutions import REQUESTS, make_site
-from tests.servers import postgres
 from tests.serving import admit, serving
 
 TARGET_SECONDS, TARGET_RATE = 0.25, 50
@@ -56,10 +56,11 @@ def main():
     parser.add_argument("--analysis", choices=REQUESTS, default="logrank_test", help="likewise")
     options = parser.parse_args()
     with ExitStack() as stack:
-        folder, ledger = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
-        if options.ledger == "postgresql":
-            ledger = {"ledger": stack.enter_context(postgres(durable=True)).fresh_database()}
-        config = make_site(folder, options.people, max_people=options.people, **LIMITS, **ledger)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        _, ledger = stack.enter_context(database_for(options.ledger, folder))
+        config = make_site(
+            folder, options.people, max_people=options.people, **LIMITS, ledger=ledger
+        )
         token = admit(config, "ann")
         server = stack.enter_context(serving(config, "--workers", options.workers))
         gateway, passed = stack.enter_context(server.connect(token)), True

@@ -1,5 +1,6 @@
 """The routes under /v1, made from the table of operations."""
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -73,8 +74,12 @@ def _gathered(
         raise InvalidRequest("this route takes its arguments as a JSON body, not in the URL")
     if wire.is_analysis(operation):
         return {**named, wire.REQUEST: body}
-    arguments: dict[str, Any] = dict(named)
-    for name, value in [*query, *body.items()]:
+    return _once_each([*named.items(), *query, *body.items()])
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    arguments = {}
+    for name, value in pairs:
         if name in arguments:
             raise InvalidRequest(f"the argument {quoted(name)} is given twice")
         arguments[name] = value
@@ -83,13 +88,16 @@ def _gathered(
 
 def _from_body(body: bytes) -> dict[str, Any]:
     try:
-        document = from_json(body.decode("utf-8-sig") or "{}", allow_inf_nan=False)
+        text = body.decode("utf-8-sig") or "{}"
+        document = from_json(text, allow_inf_nan=False)
     except ValueError as error:
         raise InvalidRequest(f"the body is not valid JSON in UTF-8: {error}") from None
     if not isinstance(document, dict):
         raise InvalidRequest('the body must be a JSON object, such as {"epsilon": 0.5}')
     if _nests_beyond(document, MAX_NESTING):
         raise InvalidRequest(f"the body nests deeper than the limit of {MAX_NESTING} levels")
+    # The strict parser above keeps the last of two filters, which would pay for the wrong cohort.
+    json.loads(text, object_pairs_hook=_once_each, parse_int=str)
     return document
 
 

@@ -6,6 +6,9 @@ import socket
 
 import pytest
 
+from accountant.audit import Audit
+from accountant.errors import LedgerUnavailable
+from dpsurv_gateway.errors import Unavailable
 from dpsurv_gateway.gateway import Gateway
 from dpsurv_gateway.operations import OPERATIONS
 from dpsurv_gateway.query import Query
@@ -79,6 +82,8 @@ def test_a_stalled_body_gives_up_its_place(server, token, monkeypatch):
         (b'{"by": "th\xe9rapy", "epsilon": 1}', "UTF-8"),
         (b'{"by": "\\ud800", "epsilon": 1}', "not valid JSON"),
         (b"[]", "JSON object"),
+        (b'{"by": "therapy", "epsilon": 1, "epsilon": 0.1}', "'epsilon' is given twice"),
+        (b'{"by": "therapy", "epsilon": ' + b"9" * 5000 + b"}", "out of range"),
         (b'{"by": ' + b"[" * 20 + b"]" * 20 + b"}", "limit of 16 levels"),
         (b"[" * 500_000, "recursion limit"),
         (b"", "epsilon: is required"),
@@ -160,6 +165,16 @@ def test_logs_and_metrics_hold_no_text_of_a_request(server, token, caplog):
         "user": "ann",
         "error": None,
     }
+
+
+def test_an_export_that_fails_midway_is_never_passed_off_as_whole(server, token, monkeypatch):
+    def export(_):
+        yield "{}\n"
+        raise LedgerUnavailable("gone")
+
+    monkeypatch.setattr(Audit, "export", export)
+    with server.connect(token) as gateway, pytest.raises(Unavailable, match="broke off"):
+        list(gateway.audit_export())
 
 
 def test_no_answer_may_be_cached(server, token):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,9 +13,10 @@ from jsonschema_rs import Draft202012Validator
 
 from dpsurv_gateway import wire
 from dpsurv_gateway.analyses import CATALOG
+from dpsurv_gateway.cli import main
 from dpsurv_gateway.operations import OPERATIONS
 from dpsurv_gateway.settings import OidcSettings, ServerSettings
-from tests.institutions import REQUESTS
+from tests.institutions import REQUESTS, make_site
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "http.md").read_text()
@@ -81,3 +83,15 @@ def test_each_analysis_has_a_path_whose_schemas_fit_a_real_call(server, token):
         assert not fits(described["requestBody"], request | {"seed": 1}), name
         assert fits(described["responses"]["200"], answer), name
     assert server.http.get("/docs").status_code == server.http.get("/redoc").status_code == 404
+
+
+def test_the_commands_in_the_deployment_guide_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(make_site(tmp_path, 200).parent)
+    guide = (DOCS / "deploying.md").read_text()
+    # `serve` has tests of its own, and an ID stands for one that the steward looks up.
+    lines = re.findall(r"^dpsurv (?!serve|.* ID$)(.*?)(?: +#.*)?$", guide, re.MULTILINE)
+    assert len(lines) > 5
+    for line in lines:
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(line))
+        assert stopped.value.code == 0, capsys.readouterr().err
