@@ -16,6 +16,8 @@ from dpsurv_gateway.estimation.cox_start import Start
 # A step changes the log hazard ratio by at most this, per standard deviation; and it is shrunk
 # against noise as if steps were about as long as the second number.
 _MAX_STEP, _USUAL_STEP = 1.0, 0.33
+# After a Newton round the baseline may be tilted by this much, however short the step was.
+_TILT = 0.12
 # A baseline that a round changed by more than this, on the log scale, gets another round.
 _ROUGH = 0.25
 # The usual size of a correlation between covariates, before it is measured.
@@ -147,7 +149,7 @@ def _advanced(
     drift = 0.01 + 0.5 * moments.events**-0.5 + length * (0.2 + 0.3 * length)
     shift = 0.06 + 0.3 * (length + math.sqrt(np.mean(change**2)))
     return advanced, Nuisance(
-        Curves(np.zeros_like(baseline.values), error).drifted(drift, drift),
+        Curves(np.zeros_like(baseline.values), error).drifted(drift, drift + _TILT * (length > 0)),
         Curves(means.values - moments.centre, means.covariance).drifted(shift, shift),
     )
 

@@ -121,7 +121,8 @@ class Schedule:
 
     def baseline_rounds(self) -> list[Round]:
         """None after Newton rounds if the last round can measure all that is needed itself."""
-        if self._fits and self._product_noise() < 0.001:
+        in_last = self._noise(0.05) * self._reach * self._knots() / self._start.events
+        if self._fits and in_last < 0.004:
             return []
         scale = (_FIT_BASELINE[self._privacy.kind] if self._fits else 1) * self._need()
         parts = _WHITEN if self._whitens else _BASELINE
