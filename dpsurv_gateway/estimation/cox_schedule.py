@@ -15,7 +15,10 @@ from dpsurv_gateway.chains.residuals import Parts
 from dpsurv_gateway.estimation.cox_start import Start
 from dpsurv_gateway.privacy import Privacy
 
+# Fewer knots leave bias from the baseline's curvature; more add noise and time.
 MIN_KNOTS, MAX_KNOTS = 3, 8
+# Knots are added until the product of two noises is this part of the score's error.
+_PRODUCT_NOISE = 0.02
 # Each Newton round's share, and its reach as a part of the last round's. They stop once the model
 # has settled. Early ones trim hard, which costs little while the model is still rough.
 _NEWTON_ROUNDS = ((0.06, 0.3), (0.12, 0.5), (0.1, 0.5), (0.08, 0.5))
@@ -43,6 +46,11 @@ _CAUTION = 0.85
 _BENDING_SPREAD = 0.5
 # A pilot round leaves out the information if its noise would pass this part of it.
 _MAX_BLUR = 0.35
+# A test whitens its covariates if their correlations can be had this closely. If the second
+# holds, the information is all but free, and its last round measures that too.
+_WHITENING_BLUR, _FREE_BLUR = 0.06, 0.01
+# A fit needs no baseline round if its last round finds the baseline to this part of itself.
+_SHARP_BASELINE = 0.004
 
 # The reach, where the score's noise at a reach of 1 would equal its sampling error. Trimming costs
 # a test only power; it moves a regression's estimate wherever the model does not fit.
@@ -52,6 +60,10 @@ _AMPLE_NOISE = 0.1
 # Noise of this many standard errors is then worth a longer reach, up to the second number.
 _FREE_NOISE, _MAX_REACH = 0.085, 100.0
 
+# The schedule is made before it is known how many pilots will run. These are the usual shares of
+# the last round's score and information, and of the baseline and the risk set over all rounds.
+_SCORE_SHARE, _INFORMATION_SHARE, _CURVE_SHARE = 0.45, 0.15, 0.12
+
 
 def is_ample(privacy: Privacy) -> bool:
     return privacy.noise().variance < _AMPLE_NOISE**2
@@ -60,7 +72,9 @@ def is_ample(privacy: Privacy) -> bool:
 def most_rounds(privacy: Privacy, people: int, *, fits: bool) -> list[int]:
     """The knots in each round of the longest schedule for this many people."""
     knots = _needed_knots(people, is_ample(privacy))
-    newton = [knots] * len(_AMPLE_ROUNDS) if is_ample(privacy) else [3] * len(_NEWTON_ROUNDS)
+    newton = (
+        [knots] * len(_AMPLE_ROUNDS) if is_ample(privacy) else [MIN_KNOTS] * len(_NEWTON_ROUNDS)
+    )
     return newton * fits + [knots] * (len(_BASELINE_ROUNDS) + 1)
 
 
@@ -90,7 +104,7 @@ class Schedule:
         self._start, self._fits = start, bool(free.any())
         self._bends = self._fits or start.risk_spread(beta) > _BENDING_SPREAD
         self.ample = is_ample(self._privacy)
-        noise = self._score_noise(0.45)
+        noise = self._score_noise(_SCORE_SHARE)
         reach = (_FIT_REACH if free.all() else _TEST_REACH) / math.sqrt(noise)
         if self.ample:
             # The pilots have to work at the same reach, on far less of the budget.
@@ -99,9 +113,9 @@ class Schedule:
         width = len(start.rows)
         # Among many covariates, a fit depends more on knowing how they are correlated.
         self._crowd = math.sqrt(max(width / 3.5, 1)) if self._fits else 1.0
-        blur = self._blur(0.15) * math.sqrt(width)
-        self._whitens = width > 1 and blur < 0.06 and not self._fits
-        self._informed = self._fits or (width > 1 and blur < 0.01)
+        blur = self._blur(_INFORMATION_SHARE) * math.sqrt(width)
+        self._whitens = width > 1 and blur < _WHITENING_BLUR and not self._fits
+        self._informed = self._fits or (width > 1 and blur < _FREE_BLUR)
 
     def newton_rounds(self) -> list[Round]:
         if not self._fits:
@@ -113,16 +127,15 @@ class Schedule:
         (share, part), *later = _NEWTON_ROUNDS
         parts = _FIRST_NEWTON if self._start.design.stratum_count == 1 else _NEWTON
         first = self._round(share, parts, part)._replace(knots=2, tolerance=0, caution=_CAUTION)
-        rest = (self._round(share, _NEWTON, part) for share, part in later)
-        return [
-            first,
-            *(plan._replace(knots=min(plan.knots - 1, 3), tolerance=tolerance) for plan in rest),
-        ]
+        rest = [self._round(share, _NEWTON, part) for share, part in later]
+        # A step needs less of the baseline's detail than the last round does.
+        knots = min(self._knots() - 1, MIN_KNOTS)
+        return [first, *(plan._replace(knots=knots, tolerance=tolerance) for plan in rest)]
 
     def baseline_rounds(self) -> list[Round]:
         """None after Newton rounds if the last round can measure all that is needed itself."""
         in_last = self._noise(0.05) * self._reach * self._knots() / self._start.events
-        if self._fits and in_last < 0.004:
+        if self._fits and in_last < _SHARP_BASELINE:
             return []
         scale = (_FIT_BASELINE[self._privacy.kind] if self._fits else 1) * self._need()
         parts = _WHITEN if self._whitens else _BASELINE
@@ -139,7 +152,7 @@ class Schedule:
 
     def room(self) -> float:
         """How far an axis may be shrunk before the information along it is lost in noise."""
-        return math.sqrt(max(0.25 / (self._blur(0.15) * self._trim(1).leverage), 1))
+        return math.sqrt(max(0.25 / (self._blur(_INFORMATION_SHARE) * self._trim(1).leverage), 1))
 
     def _round(self, share: float, parts: Parts, reach: float) -> Round:
         trim = self._trim(reach)
@@ -168,7 +181,9 @@ class Schedule:
     def _trim(self, part: float) -> Trim:
         reach = max(part * self._reach, 1)
         # The information may be noisy only as far as the score is.
-        most = (0.015 + 0.18 * self._score_noise(0.45) * self._reach) / self._blur(0.15)
+        most = (0.015 + 0.18 * self._score_noise(_SCORE_SHARE) * self._reach) / self._blur(
+            _INFORMATION_SHARE
+        )
         if self.ample:
             most = min(most, 0.2 / self._blur(0.004))
         leverage = min(1.5 * reach**2, max(most * part, 1.5))
@@ -177,7 +192,9 @@ class Schedule:
     def _knots(self) -> int:
         """More as sampling error shrinks, while the product of two noises stays far below it."""
         needed = _needed_knots(self._start.events, self.ample)
-        return round(max(MIN_KNOTS, min((0.02 / self._product_noise()) ** (2 / 3), needed)))
+        return round(
+            max(MIN_KNOTS, min((_PRODUCT_NOISE / self._product_noise()) ** (2 / 3), needed))
+        )
 
     def _noise(self, share: float) -> float:
         """The noise that `share` leaves on a count."""
@@ -190,8 +207,10 @@ class Schedule:
     def _product_noise(self) -> float:
         """The baseline's noise times the risk set's at one knot, as a part of the score's error."""
         start = self._start
-        product = self._score_noise(0.12) * self._reach * self._noise(0.12) / start.events
-        spread = math.hypot(1, self._score_noise(0.45))
+        product = (
+            self._score_noise(_CURVE_SHARE) * self._reach * self._noise(_CURVE_SHARE) / start.events
+        )
+        spread = math.hypot(1, self._score_noise(_SCORE_SHARE))
         return float(product * start.design.stratum_count**1.5 / spread)
 
     def _blur(self, share: float) -> float:

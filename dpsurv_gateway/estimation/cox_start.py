@@ -14,7 +14,7 @@ from dpsurv_gateway.privacy import Privacy
 from dpsurv_gateway.schema import Schema
 from dpsurv_gateway.terms import Factor
 
-# Shares of the budget. More makes the working model better and leaves less for the answer.
+# The most that the scout and each look may take. More gives a better start, and a noisier end.
 SCOUT_SHARE, LOCATION_SHARE = 0.07, 0.03
 # The scout needs no less noise than this on a count.
 _SCOUT_NOISE = 20.0
