@@ -130,9 +130,16 @@ def _parse_numbers(cells: pl.Series, decimal_comma: bool) -> Floats:
 
 def parse_dates(cells: pl.Series, date_format: str | None) -> pl.Series:
     """Dates written year first or in `date_format`, with or without a time of day."""
+    if date_format and date_format not in EPOCHS:
+        return _spelled_dates(cells, date_format)
+    # The slow reading only fills gaps, so no cell's date depends on whether another needed it.
     dates = _plausible(cells.str.to_date("%Y-%m-%d", strict=False))
     if dates.null_count() == cells.null_count():
         return dates
+    return dates.fill_null(_spelled_dates(cells, date_format))
+
+
+def _spelled_dates(cells: pl.Series, date_format: str | None) -> pl.Series:
     bare = cells.str.strip_chars().str.replace(TIME_OF_DAY, "")
     # There are few dates, and each is written many times.
     spellings = bare.unique().drop_nulls()

@@ -104,6 +104,12 @@ def test_a_declared_date_format_and_stand_in_date(load):
     assert load("id, dx, last, status", rows, time=time, date_format="%d/%m/%Y") == [(31, 1)]
 
 
+def test_one_person_s_cell_never_changes_how_another_s_date_is_read(load):
+    alone = numbered(("2015-01-02", "2015-01-05", "dead"))
+    for rows in alone, [*alone, (2, "2015-01-02", "unknown", "dead")]:
+        assert load("id, dx, last, status", rows, time=DATED, date_format="%Y-%d-%m") == [(89, 1)]
+
+
 @pytest.mark.parametrize(("program", "new_year_2015"), [("excel", 42005), ("sas", 20089)])
 def test_dates_stored_as_day_numbers(load, program, new_year_2015):
     rows = numbered((new_year_2015, new_year_2015 + 3000.5, "dead"), (new_year_2015, 1e300, "dead"))
