@@ -120,17 +120,22 @@ class Attempt:
     def _wait_for_deadline(self) -> datetime | None:
         if self._hold is None:
             return None
-        hold = self._hold
-        while hold.total_seconds() < time.monotonic() - self._began:
-            hold *= 2
-        time.sleep(max(self._began + hold.total_seconds() - time.monotonic(), 0))
-        return self._began_at + hold
+        held = sleep_out(self._began, self._hold.total_seconds())
+        return self._began_at + timedelta(seconds=held)
 
     def _keep_alive(self) -> None:
         while not self._left.wait(LEASE.total_seconds() / RENEWALS_PER_LEASE):
             with suppress(LedgerError), self._chain.write() as tx:
                 if self._own_charge(tx).state == "running":
                     tx.execute(_UPDATE, {"attempt": self.id, "lease_until": tx.now + LEASE})
+
+
+def sleep_out(began: float, seconds: float) -> float:
+    """Sleep until `seconds` after the monotonic time `began`, doubled until that is still ahead."""
+    while seconds < time.monotonic() - began:
+        seconds *= 2
+    time.sleep(max(began + seconds - time.monotonic(), 0))
+    return seconds
 
 
 def wait_for(chain: Chain, attempt: int) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from accountant.amounts import Budget
+from accountant.attempts import sleep_out
 from accountant.ledger import Ledger
 from accountant.records import PolicyVersion
 from dpsurv_gateway.errors import InvalidConfiguration, Unavailable
@@ -99,9 +99,12 @@ class Holding:
         """The snapshot of this data version or, if that cannot be loaded, the last good one."""
         if not self.is_current(data_version):
             with self._loading:
-                due = self._loaded is None or time.monotonic() >= self._retry_at
-                if due and not self.is_current(data_version):
-                    self._load_for_analyst(actor)
+                if self._loaded is None and not self._serving:
+                    # Without a server the analyst is the steward, and should hear the cause.
+                    self._load(actor, refresh=False)
+                elif not self.is_current(data_version) and time.monotonic() >= self._retry_at:
+                    with suppress(InvalidConfiguration, Unavailable):
+                        self._load(actor, refresh=False)
         if self._loaded is None:
             raise Unavailable(
                 f"the dataset {self.name!r} cannot be loaded now, and nothing was charged; "
@@ -109,34 +112,16 @@ class Holding:
             )
         return self._loaded
 
-    def _load_for_analyst(self, actor: str) -> None:
-        if self._institution.deadline_factor is None and self._loaded is None:
-            # Without a server the analyst is the steward, and should hear the cause.
-            self._load(actor, refresh=False)
-            return
-        with self._held(), suppress(InvalidConfiguration, Unavailable):
-            self._load(actor, refresh=False)
-
-    @contextmanager
-    def _held(self) -> Iterator[None]:
-        """A load's duration would tell the registry's size, so it too is held to a deadline."""
-        began, factor = time.monotonic(), self._institution.deadline_factor
-        yield
-        if factor is not None:
-            cells = self.schema.max_people * (len(self.schema.columns) + 3) / 1e6
-            hold = factor * (_LOAD_SECONDS[0] + _LOAD_SECONDS[1] * cells)
-            while hold < time.monotonic() - began:
-                hold *= 2
-            time.sleep(max(began + hold - time.monotonic(), 0))
+    @property
+    def _serving(self) -> bool:
+        return self._institution.deadline_factor is not None
 
     def _load(self, actor: str, *, refresh: bool) -> None:
-        from dpsurv_gateway.registry.snapshot import load_snapshot
-
         ledger = self.ledger
         # Read before the load, so that a refresh elsewhere meanwhile is not taken as loaded here.
         version = ledger.accounts.dataset(self.name).data_version
         try:
-            people = load_snapshot(self.config).people
+            people = self._read()
         except (InvalidConfiguration, Unavailable) as error:
             self._problem, self._retry_at = str(error), time.monotonic() + RETRY_AFTER
             ledger.note("load failed", actor=actor, dataset=self.name)
@@ -144,3 +129,15 @@ class Holding:
         logged = ledger.accounts.record_load(self.name, actor=actor, refresh=refresh)
         self._loaded = Loaded(people, version + refresh, logged.snapshot)
         self._problem, self._retry_at = None, 0.0
+
+    def _read(self) -> People:
+        """A load's duration would tell the registry's size, so its outcome too is held."""
+        from dpsurv_gateway.registry.snapshot import load_snapshot
+
+        began = time.monotonic()
+        try:
+            return load_snapshot(self.config, padded=self._serving).people
+        finally:
+            if factor := self._institution.deadline_factor:
+                cells = self.schema.max_people * (len(self.schema.columns) + 3) / 1e6
+                sleep_out(began, factor * (_LOAD_SECONDS[0] + _LOAD_SECONDS[1] * cells))

@@ -39,8 +39,13 @@ class Snapshot:
         return sum(a.nbytes for a in (*arrays, *people.columns.values()) if a is not None)
 
 
-def load_snapshot(dataset: DatasetConfig, census: Census | None = None) -> Snapshot:
-    """Read and clean a dataset. An error is for the steward, and holds no cell or password."""
+def load_snapshot(
+    dataset: DatasetConfig, census: Census | None = None, *, padded: bool = False
+) -> Snapshot:
+    """Read and clean a dataset. An error is for the steward, and holds no cell or password.
+
+    `padded` adds excluded rows up to `max_people`, so that no analysis's work tells the true size.
+    """
     try:
         rows = _gathered(dataset, census)
         kept = chosen_rows(rows, dataset.keep is None or dataset.keep.among == "usable", census)
@@ -49,7 +54,8 @@ def load_snapshot(dataset: DatasetConfig, census: Census | None = None) -> Snaps
             raise _too_many(dataset, "people than max_people")
         if census:
             census.steps.update(rows=len(kept) + census.steps["no_key"], people=people)
-        return Snapshot(_people(rows, kept, dataset.time.horizon, census))
+        length = dataset.max_people if padded else 0
+        return Snapshot(_people(rows, kept, dataset.time.horizon, length, census))
     except MemoryError:
         raise Unavailable(f"there is not enough memory to load {dataset.address()}") from None
 
@@ -89,7 +95,7 @@ def _cleaned_batches(dataset: DatasetConfig, census: Census | None) -> Iterator[
         yield cleaning.result()
 
 
-def _people(rows: Rows, kept: Flags, horizon: float, census: Census | None) -> People:
+def _people(rows: Rows, kept: Flags, horizon: float, length: int, census: Census | None) -> People:
     """Empties `rows` one array at a time, so that no more than one is ever held twice."""
     for name in [name for name in rows if name[0] in ("key", "order")]:
         del rows[name]
@@ -110,8 +116,12 @@ def _people(rows: Rows, kept: Flags, horizon: float, census: Census | None) -> P
     for name in rows:
         if size < len(kept):
             rows[name] = rows[name][kept]
+        if size < length:
+            # Repeats of real rows take as long as real rows; zeros would be quicker.
+            rows[name] = np.resize(rows[name], length)
         rows[name].flags.writeable = False
-    included = np.ones(size, np.bool_)
+    included = np.zeros(max(size, length), np.bool_)
+    included[:size] = True
     included.flags.writeable = False
     columns = {name: values for (part, name), values in rows.items() if part == "column"}
     return People(rows[TIME], rows[STATUS], rows.get(ENTRY), MappingProxyType(columns), included)
