@@ -69,7 +69,8 @@ class Policy(Rules):
             "waits for a steward other than its author.",
             "require_purpose": "Each request must state its purpose.",
             "require_project": "Each request must be paid from a project's allowance.",
-            "hide_counts_below": f"Noisy counts under {self.hide_counts_below} are hidden.",
+            "hide_counts_below": f"Noisy counts under {self.hide_counts_below} are hidden, "
+            "except in a site_curve, which a test across sites needs whole.",
             "expires": f"No request is answered after {self.expires} (UTC).",
         }
         unset = [key for key, value in self if value is None or value is False]

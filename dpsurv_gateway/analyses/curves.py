@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 MAX_TIMES = 100_000
 NOT_REACHED = "not reached"
 _PLOT_POINTS = 600
+_EARLIEST_START = 1e-9  # of the horizon
 
 _Row: TypeAlias = dict[str, object]
 
@@ -53,6 +54,8 @@ class CurveRequest(Request):
     def columns(self, schema: Schema) -> Iterable[str]:
         if self.start and self.start >= whole_units(schema.horizon, schema.resolution):
             raise InvalidRequest(f"start must be before the horizon, {schema.horizon:g}")
+        if 0 < self.start < _EARLIEST_START * schema.horizon:
+            raise InvalidRequest("start is too close to 0 to tell apart; leave it out")
         return [factor.column for factor in self.groups(schema).factors]
 
     def tallies(self) -> bool:

@@ -44,7 +44,8 @@ def baseline_table(
                 parts.append(Block(_number_cells(people, variable), group * width))
         return parts
 
-    return Summand(blocks, tuple(groups * width for width in widths), len(widths) ** (1 / norm))
+    sizes = tuple(groups * width for width in widths)
+    return Summand(blocks, sizes, len(widths) ** (1 / norm), MOMENT_CELLS * len(widths))
 
 
 def _level_or_missing(people: People, factor: Factor) -> Integers:

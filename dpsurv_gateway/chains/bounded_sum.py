@@ -22,6 +22,7 @@ from dpsurv_gateway.chains.cohort import Cohort, People, schema_of
 LATTICE = 2**24
 # People at a time: large enough to hide Python's overhead, small enough to stay in the cache.
 CHUNK = 2**14
+_CHUNK_VALUES = 2**19
 # Shrinking by this keeps rounding from carrying an honest vector over the bound.
 _INSIDE = 1 - 2.0**-40
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -50,6 +51,8 @@ class Summand:
     blocks: Callable[[People], Sequence[Block]]
     sizes: tuple[int, ...]
     bound: float = 1.0
+    width: int = 1
+    """About how many values a person has. Wide summands are taken in smaller chunks."""
 
     @property
     def step(self) -> float:
@@ -77,7 +80,7 @@ def make_bounded_sum(
             copies = np.split(tally.copies, range(CHUNK, len(tally.copies), CHUNK))
             parts = zip(tally.rows.chunks(CHUNK), copies, strict=True)
             return sum((_chunk_total(rows, summand, norm, times) for rows, times in parts), zero)
-        chunks = list(cohort.people.chunks(CHUNK))
+        chunks = list(cohort.people.chunks(min(CHUNK, _CHUNK_VALUES // summand.width)))
         if len(chunks) < 2 * _THREADS:
             return sum((_chunk_total(chunk, summand, norm) for chunk in chunks), zero)
         with ThreadPoolExecutor(_THREADS) as pool:

@@ -1,6 +1,7 @@
 """Each person's value of a variable, computed element-wise from their own row."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -34,6 +35,7 @@ def design(people: People, terms: Sequence[Term]) -> Floats:
     A missing number reads as its lower bound: `People.complete_in` excludes it.
     """
     matrix = np.empty((len(terms), len(people)))
+    codes = cache(partial(level_codes, people))
     for row, term in zip(matrix, terms, strict=True):
         variable = term.variable
         if isinstance(variable, Quantity):
@@ -42,5 +44,5 @@ def design(people: People, terms: Sequence[Term]) -> Floats:
                 values = getattr(np, variable.transform)(values)
             np.fmin(np.fmax(values, variable.bounds[0], out=row), variable.bounds[1], out=row)
         else:
-            row[:] = level_codes(people, variable) == term.level
+            row[:] = codes(variable) == term.level
     return matrix

@@ -165,6 +165,8 @@ def test_bad_requests_are_refused(trial):
         trial().kaplan_meier("age", epsilon=1)
     with pytest.raises(InvalidRequest, match="horizon"):
         trial().kaplan_meier(start=60, epsilon=1)
+    with pytest.raises(InvalidRequest, match="too close to 0"):
+        trial().kaplan_meier(start=5e-324, epsilon=1)
 
 
 def test_small_numbers_at_risk_are_gone_from_every_form(survival):
