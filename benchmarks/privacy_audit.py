@@ -64,7 +64,7 @@ def _bounds(findings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", default=["*"], help="names or patterns to run")
-    parser.add_argument("--seconds", type=float, default=5, help="CPU time for a Gaussian audit")
+    parser.add_argument("--seconds", type=float, default=4, help="CPU time for a Gaussian audit")
     options, failures = parser.parse_args(), []
     columns = ["Release", "Transcript", "Shifts", "Worst round"]
     header = ["Analysis", "Runs", "Noise", *columns, *(f"Halved: {c.lower()}" for c in columns)]
