@@ -187,7 +187,8 @@ class FollowUp:
     def information(self) -> Floats:
         """The expected events, less what is lost by not knowing when in its cell an event fell."""
         square = self._last_hazard**2
-        return self.expected - self.events * np.fmin(square / (12 + 0.6 * square), 1)
+        lost: Floats = self.events * np.fmin(square / (12 + 0.6 * square), 1)
+        return self.expected - lost
 
     def untrimmed_expected(self) -> Floats:
         """About the events that each person would be expected to have without trimming."""

@@ -53,7 +53,7 @@ def location_summand(design: Design, rows: Floats, centre: Floats, bound: float)
         x = design.project(people, rows, centre)
         return [Block(x.clip(0, 1)), Block((-x).clip(0, 1))]
 
-    return Summand(blocks, (len(rows), len(rows)), bound)
+    return Summand(blocks, (len(rows), len(rows)), bound, width=2 * len(rows))
 
 
 class MomentSums:
@@ -79,7 +79,10 @@ class MomentSums:
         self._model = model
         self._basis = TimeFunctions(model, basis[:, None])
         sizes = (width, curve, curve, curve * width, width * (width + 1) // 2)
-        self.summand = Summand(self._blocks, tuple(compress(sizes, shares)))
+        kept = tuple(compress(sizes, shares))
+        # A person has values for their own stratum only.
+        others = (curve - len(basis)) * (2 + width)
+        self.summand = Summand(self._blocks, kept, width=sum(kept) - others)
 
     def read(self, blocks: list[Floats], noise: Noise) -> Sums:
         strata, width, scales = len(self._model.hazard), len(self._model.axes), self._scales
