@@ -18,7 +18,7 @@ from tests.real_data import real_set
 EFFECTS = dict(zip(ARM.levels, (0.0, 0.4), strict=True))  # log hazard ratios
 TIMES, TAU = (0.03, 0.25, 0.5, 0.9), 0.75  # as shares of follow-up
 # The baseline table's truth is taken from this many times the sample, up to a limit.
-POPULATION, MAX_POPULATION = 400, 5_000_000
+POPULATION, MAX_POPULATION = 400, 40_000_000
 
 
 @cache

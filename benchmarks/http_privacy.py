@@ -51,16 +51,18 @@ class Side(NamedTuple):
 
 
 FULL = Side("site_full")
+# What is set against the full registry.
 PAIRS = {
-    "one person less": Side("site_less"),
-    "a filter that matches nobody": Side("site_none"),
-    "an empty registry": Side("site_void"),
-    "a delay planted in the measurement": Side("site_full", "early"),
+    "one-less": Side("site_less"),
+    "empty-cohort": Side("site_none"),
+    "empty-registry": Side("site_void"),
+    "delay-in-hold": Side("site_full", "early"),
+    "delay-after-hold": Side("site_full", "later"),
 }
-CONTROL = "a delay planted after the hold", Side("site_full", "later")
+CONTROL = "delay-after-hold"
 
 
-def write_site(folder, people):
+def write_site(folder, people, deadline_factor=1):
     """A configuration with one dataset for each of `REGISTRIES`, and an analyst's token."""
     limits = {"budget": "epsilon = 100000", "rules": "max_dataset_epsilon = 100000"}
     path = write_config(folder, max_people=people, **limits)
@@ -71,7 +73,7 @@ def write_site(folder, people):
             database.execute(change)
         (folder / "registry.db").rename(folder / f"{name}.db")
         head += (mark + dataset).replace("breast", name).replace("registry.db", f"{name}.db")
-    path.write_text(head)
+    path.write_text(f"{head}\n[server]\ndeadline_factor = {deadline_factor}")
     return path, admit(path, "ann", datasets=tuple(REGISTRIES))
 
 
@@ -179,22 +181,26 @@ def main():
     parser.add_argument("--requests", type=int, default=1000, help="for each pair")
     parser.add_argument("--people", type=int, default=100_000)
     parser.add_argument("--analysis", choices=REQUESTS, default="logrank_test")
+    parser.add_argument("--only", nargs="+", choices=PAIRS, default=list(PAIRS))
+    parser.add_argument("--deadline-factor", type=float, default=1)
     options, rng = parser.parse_args(), np.random.default_rng(0)
     with (
         tempfile.TemporaryDirectory() as folder,
-        planted_server(*write_site(Path(folder), options.people)) as http,
+        planted_server(*write_site(Path(folder), options.people, options.deadline_factor)) as http,
     ):
         full, *others = (outlines(http, dataset) for dataset in REGISTRIES)
         passed = all(other == full for other in others)
         print(f"Status, headers, errors and fields of {len(full)} requests agree: {passed}")
-        for name, other in (*PAIRS.items(), CONTROL):
-            sides, seconds, lengths = observe(http, other, options.analysis, options.requests, rng)
+        for name in options.only:
+            sides, seconds, lengths = observe(
+                http, PAIRS[name], options.analysis, options.requests, rng
+            )
             right = share_right(seconds, sides)
-            passed &= right >= LEAST_RIGHT_WHEN_PLANTED if name in CONTROL else right <= MOST_RIGHT
+            passed &= right >= LEAST_RIGHT_WHEN_PLANTED if name == CONTROL else right <= MOST_RIGHT
             medians = " and ".join(f"{np.median(seconds[sides == s]) * 1e3:.1f}" for s in (0, 1))
             print(f"{name}: {right:.1%} right from timing; medians {medians} ms", flush=True)
             # Elsewhere the noisy values themselves differ, and their digits with them.
-            if other.dataset == "site_less":
+            if name == "one-less":
                 passed &= (by_length := share_right(lengths, sides)) <= MOST_RIGHT
                 print(f"{name}: {by_length:.1%} right from the body's length")
     sys.exit(0 if passed else 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import attrgetter
 
 import numpy as np
 from scipy.optimize import brentq
@@ -185,6 +186,40 @@ GRID = [
     ),
     *(Shuffled(name, delta=DELTA if k % 2 else None) for k, name in enumerate(NAMES)),
 ]
+
+
+def in_strata(cell, rng, effect):
+    """Two strata that differ in their hazard's level and shape, and in whom they treat."""
+    if isinstance(cell, Shuffled):
+        people = cell.draw(rng)
+        values = people.columns[cell.numbers[0]]
+        stratum = values > np.median(values)
+    else:
+        half = replace(cell, n=cell.n // 2)
+        other = replace(half, shape=cell.shape * 1.5, events=cell.events / 2)
+        parts = half.draw(rng, effect), replace(other, treated=cell.treated / 2).draw(rng, effect)
+
+        def both(read):
+            return None if read(parts[0]) is None else np.concatenate([read(p) for p in parts])
+
+        people = People(
+            *(both(attrgetter(field)) for field in ("time", "status", "entry")),
+            {"arm": both(lambda part: part.columns["arm"])},
+            both(attrgetter("included")),
+        )
+        stratum = np.arange(len(people)) >= half.n
+    declared = {"arm": ARM, "stratum": Category(levels=("first", "second"))}
+    columns = {"arm": people.columns["arm"], "stratum": stratum.astype(np.int16)}
+    return cell.schema.model_copy(update={"columns": declared}), replace(people, columns=columns)
+
+
+def in_three_arms(cell, rng, effect):
+    """The control arm is split at random, and the treated arm comes last."""
+    people = cell.draw(rng, effect)
+    arm = np.where(people.columns["arm"], 2, rng.random(len(people)) < 0.3).astype(np.int16)
+    declared = {"arm": Category(levels=("control", "sham", "treated"))}
+    schema = cell.schema.model_copy(update={"columns": declared})
+    return schema, replace(people, columns={"arm": arm})
 
 
 def _unit_follow_up(schema, rng, hazard, columns):

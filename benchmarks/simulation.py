@@ -13,13 +13,15 @@ from dpsurv_gateway.practice import sandbox
 OUT = Path(__file__).with_name("out")
 
 
-def options(description, runs):
+def options(description, runs, flags=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="*", default=["*"], help="names or patterns to run")
     parser.add_argument("--cells", nargs="*", default=["*"], help="scenarios to run")
     parser.add_argument("--runs", type=int, default=runs)
     parser.add_argument("--resume", action="store_true", help="keep figures that have enough runs")
     parser.add_argument("--report", action="store_true", help="run nothing; print saved figures")
+    for flag, meaning in (flags or {}).items():
+        parser.add_argument(flag, action="store_true", help=meaning)
     return parser.parse_args()
 
 

@@ -1,18 +1,21 @@
 """False positives, power and interval coverage over the validity grid.
 
-Every run is the product's own measurement with OpenDP's noise. The exit status is 1 if a test
-rejects a true null in more than 6% of runs, or an interval covers in fewer than 93.5%.
+Every run is the product's own measurement, with OpenDP's noise or, under --numpy-noise, NumPy's.
+--resume adds runs to the saved ones. The exit status is 1 if a test rejects a true null in more
+than 6% of runs, or an interval covers in fewer than 93.5%.
 """
 
 import sys
 from collections import defaultdict
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
 import dpsurv_gateway as dpsurv
 from benchmarks import coverage_curves
-from benchmarks.scenarios import ARM_TERM, GRID
+from benchmarks.numpy_noise import numpy_noise
+from benchmarks.scenarios import ARM_TERM, GRID, in_strata, in_three_arms
 from benchmarks.simulation import chosen, markdown, measure, options, saved, two_sites
 from dpsurv_gateway.practice import sandbox
 
@@ -57,6 +60,20 @@ def logrank(cell, rng, effect):
     return _dataset(cell.groups_only(), rng, effect).logrank_test(by="arm", epsilon=cell.epsilon)
 
 
+def logrank_strata(cell, rng, effect):
+    dataset = sandbox(*in_strata(cell.groups_only(), rng, effect), cell.delta)
+    return dataset.logrank_test(by="arm", strata="stratum", epsilon=cell.epsilon)
+
+
+def logrank_three(cell, rng, effect, trend=False):
+    dataset = sandbox(*in_three_arms(cell.groups_only(), rng, effect), cell.delta)
+    return dataset.logrank_test(by="arm", trend=trend, epsilon=cell.epsilon)
+
+
+def logrank_trend(cell, rng, effect):
+    return logrank_three(cell, rng, effect, trend=True)
+
+
 def logrank_sites(cell, rng, effect):
     cell = cell.groups_only()
     sites = two_sites(cell.schema, cell.draw(rng, effect), cell.delta)
@@ -79,7 +96,17 @@ TESTS = {
     f"{test.__name__}-{method}": partial(test, method=method)
     for method in ("bounded", "exact")
     for test in (score, likelihood_ratio, two_sample, two_sample_sites)
-} | {f"{test.__name__}-bounded": test for test in (score_adjusted, logrank, logrank_sites)}
+} | {
+    f"{test.__name__}-bounded": test
+    for test in (
+        score_adjusted,
+        logrank,
+        logrank_strata,
+        logrank_three,
+        logrank_trend,
+        logrank_sites,
+    )
+}
 # name -> function(cell, rng) giving {kind of interval: whether it covered}; empty if none applies
 INTERVALS = {"cox": cox_coverage} | coverage_curves.INTERVALS
 
@@ -90,8 +117,8 @@ def _rejections(test, cell, runs):
     def rate(effect, count):
         return float(np.mean([test(cell, rng, effect).reject for _ in range(count)]))
 
-    power = cell.effect and rate(cell.effect, max(runs // POWER_RUNS_SHARE, 20))
-    return {"false_positives": rate(0.0, runs), "power": power}
+    power = {"power": rate(cell.effect, -(-runs // POWER_RUNS_SHARE))} if cell.effect else {}
+    return {"false_positives": rate(0.0, runs)} | power
 
 
 def _coverage(intervals, cell, runs):
@@ -99,18 +126,27 @@ def _coverage(intervals, cell, runs):
     for _ in range(runs):
         for kind, hit in intervals(cell, rng).items():
             covered[kind].append(hit)
-    return {"coverage": {kind: round(float(np.mean(hits)), 4) for kind, hits in covered.items()}}
+    return {kind: float(np.mean(hits)) for kind, hits in covered.items()}
+
+
+def _topped_up(simulate, earlier, runs):
+    """The rates over `runs`, of which the `earlier` figures may hold some."""
+    if not earlier:
+        return {"rates": simulate(runs)}
+    kept, added = earlier["runs"] / runs, simulate(runs - earlier["runs"])
+    return {"rates": {k: kept * earlier["rates"][k] + (1 - kept) * added[k] for k in added}}
 
 
 def _entry(figures):
     """A table entry, and whether it passes."""
-    if not figures or figures.get("coverage") == {}:
+    if not figures:
         return "", True
-    if "coverage" in figures:
-        worst = min(figures["coverage"].values())
+    rates = figures["rates"]
+    if "false_positives" not in rates:
+        worst = min(rates.values())
         return f"{100 * worst:.1f}", worst >= MIN_COVERAGE
-    power = "" if figures["power"] is None else f" ({100 * figures['power']:.0f})"
-    rate = figures["false_positives"]
+    power = f" ({100 * rates['power']:.0f})" if "power" in rates else ""
+    rate = rates["false_positives"]
     return f"{100 * rate:.1f}{power}", rate <= MAX_FALSE_POSITIVES
 
 
@@ -123,20 +159,28 @@ def _report(title, names):
     rows = [[cell, *(t if ok else f"**{t}**" for t, ok in row)] for cell, row in entries.items()]
     error = 100 * np.sqrt(0.05 * 0.95 / runs)
     print(f"\n{title}; at least {runs:,} runs each, Monte Carlo error {error:.2f} points.\n")
-    print(markdown(["scenario", *names], rows))
+    print(markdown(["Scenario", *(name.split("-")[0] for name in names)], rows))
     return all(ok for row in entries.values() for _, ok in row)
 
 
-def main():
-    arguments = options(__doc__, runs=4000)
+def _run(arguments):
     for cell in (cell for cell in GRID if chosen(cell.name, arguments.cells)):
         for name, check in (TESTS | INTERVALS).items():
             if chosen(name, arguments.only) and not (cell.delayed_entry and "exact" in name):
-                simulate = _rejections if name in TESTS else _coverage
+                simulate = partial(_rejections if name in TESTS else _coverage, check, cell)
                 key = ("validity", name, cell.name)
-                measure(arguments, key, partial(simulate, check, cell, arguments.runs))
+                earlier = arguments.resume and saved(*key)
+                measure(arguments, key, partial(_topped_up, simulate, earlier, arguments.runs))
+
+
+def main():
+    arguments = options(__doc__, runs=4000, flags={"--numpy-noise": "about 3 times as fast"})
+    with numpy_noise() if arguments.numpy_noise else nullcontext():
+        _run(arguments)
+    bounded = [name for name in TESTS if "bounded" in name]
     tables = {
-        "Bounded: false positives (power), %": [name for name in TESTS if "bounded" in name],
+        "Bounded: false positives (power), %": [n for n in bounded if "logrank" not in n],
+        "Log-rank: false positives (power), %": [n for n in bounded if "logrank" in n],
         "Exact: false positives (power), %": [name for name in TESTS if "exact" in name],
         "Coverage of the worst interval, %": list(INTERVALS),
     }

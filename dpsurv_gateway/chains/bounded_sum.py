@@ -72,25 +72,11 @@ def make_bounded_sum(
     schema = schema_of(input_domain, input_metric)
     if schema.max_people * LATTICE >= 2**62 or not 0 < summand.bound < np.inf:
         raise ValueError("the bound must be positive and finite, and max_people below 2^38")
-    size = sum(summand.sizes)
-
-    def total(cohort: Cohort) -> NDArray[np.int64]:
-        zero = np.zeros(size, np.int64)
-        if tally := cohort.tally:
-            copies = np.split(tally.copies, range(CHUNK, len(tally.copies), CHUNK))
-            parts = zip(tally.rows.chunks(CHUNK), copies, strict=True)
-            return sum((_chunk_total(rows, summand, norm, times) for rows, times in parts), zero)
-        chunks = list(cohort.people.chunks(min(CHUNK, _CHUNK_VALUES // summand.width)))
-        if len(chunks) < 2 * _THREADS:
-            return sum((_chunk_total(chunk, summand, norm) for chunk in chunks), zero)
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return sum(pool.map(lambda chunk: _chunk_total(chunk, summand, norm), chunks), zero)
-
     return make_user_transformation(
         input_domain,
         input_metric,
-        *_lattice_space(size, norm),
-        total,
+        *_lattice_space(sum(summand.sizes), norm),
+        lambda cohort: lattice_total(cohort, summand, norm),
         lambda d_in: d_in * (LATTICE if norm == 1 else float(LATTICE)),
     )
 
@@ -100,6 +86,20 @@ def then_bounded_sum(summand: Summand, norm: Literal[1, 2]) -> _PartialConstruct
     return _PartialConstructor(
         lambda domain, metric: make_bounded_sum(domain, metric, summand, norm)
     )
+
+
+def lattice_total(cohort: Cohort, summand: Summand, norm: Literal[1, 2]) -> NDArray[np.int64]:
+    """The function of `make_bounded_sum`. Its value is exact, and so private."""
+    zero = np.zeros(sum(summand.sizes), np.int64)
+    if tally := cohort.tally:
+        copies = np.split(tally.copies, range(CHUNK, len(tally.copies), CHUNK))
+        parts = zip(tally.rows.chunks(CHUNK), copies, strict=True)
+        return sum((_chunk_total(rows, summand, norm, times) for rows, times in parts), zero)
+    chunks = list(cohort.people.chunks(min(CHUNK, _CHUNK_VALUES // summand.width)))
+    if len(chunks) < 2 * _THREADS:
+        return sum((_chunk_total(chunk, summand, norm) for chunk in chunks), zero)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return sum(pool.map(lambda chunk: _chunk_total(chunk, summand, norm), chunks), zero)
 
 
 @lru_cache(maxsize=256)

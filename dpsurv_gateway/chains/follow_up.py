@@ -187,8 +187,9 @@ class FollowUp:
     def information(self) -> Floats:
         """The expected events, less what is lost by not knowing when in its cell an event fell."""
         square = self._last_hazard**2
-        lost: Floats = self.events * np.fmin(square / (12 + 0.6 * square), 1)
-        return self.expected - lost
+        lost = self.events * np.fmin(square / (12 + 0.6 * square), 1)
+        information: Floats = self.expected - lost
+        return information
 
     def untrimmed_expected(self) -> Floats:
         """About the events that each person would be expected to have without trimming."""

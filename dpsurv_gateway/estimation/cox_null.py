@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, gammaincinv, ndtri
+from scipy.special import chdtrc, chdtri, erfc, gammaincinv, ndtri
 
 from dpsurv_gateway.arrays import Floats
 from dpsurv_gateway.privacy import NoiseKind
@@ -57,7 +57,10 @@ class Null:
 
     def p_value(self, statistic: float) -> float:
         scales, weights = self._scales
-        return min(1.0, float(weights @ chdtrc(self.df, statistic / scales)))
+        ratios = statistic / scales
+        # On one degree of freedom the general function is 30 times as slow.
+        tails = erfc(np.sqrt(ratios / 2)) if self.df == 1 else chdtrc(self.df, ratios)
+        return min(1.0, float(weights @ tails))
 
     def threshold(self, alpha: float) -> float:
         """The statistic whose p-value is `alpha`."""
