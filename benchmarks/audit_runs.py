@@ -12,10 +12,10 @@ from opendp.transformations import make_user_transformation
 
 from benchmarks import audit_bounds
 from benchmarks.audit_bounds import NORM, loss_of_shift
-from dpsurv_gateway.chains.cohort import CENSORED, COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.results import Result
-from dpsurv_gateway.schema import Category, Number, Schema
+from dpsurv_gateway.schema import CENSORED, COMPETING, EVENT, Category, Number, Schema
 
 PEOPLE = 1000
 SCHEMA = Schema(

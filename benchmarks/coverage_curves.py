@@ -11,8 +11,9 @@ import numpy as np
 
 from benchmarks.scenarios import ARM, TARGET_SHARE, Shuffled
 from dpsurv_gateway.analyses.nelson_aalen import NelsonAalen
-from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.practice import sandbox
+from dpsurv_gateway.schema import COMPETING, EVENT
 from tests.real_data import real_set
 
 EFFECTS = dict(zip(ARM.levels, (0.0, 0.4), strict=True))  # log hazard ratios

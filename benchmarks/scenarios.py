@@ -7,8 +7,8 @@ from operator import attrgetter
 import numpy as np
 from scipy.optimize import brentq
 
-from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
-from dpsurv_gateway.schema import Category, Number, Schema
+from dpsurv_gateway.chains.cohort import People
+from dpsurv_gateway.schema import COMPETING, EVENT, Category, Number, Schema
 from tests.real_data import NAMES, real_set
 
 ARM = Category(levels=("control", "treated"))

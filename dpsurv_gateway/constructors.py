@@ -5,7 +5,7 @@ Nothing here checks a policy or charges a budget. Importing it turns on OpenDP's
 """
 
 from dpsurv_gateway.chains.bounded_sum import Block, Summand, make_bounded_sum, then_bounded_sum
-from dpsurv_gateway.chains.cohort import CENSORED, COMPETING, EVENT, Cohort, People, cohort_space
+from dpsurv_gateway.chains.cohort import Cohort, People, cohort_space
 from dpsurv_gateway.chains.exact_cox import (
     make_information_trace,
     make_log_likelihood_ratio,
@@ -18,7 +18,7 @@ from dpsurv_gateway.chains.hazard_tree import make_hazard_tree, then_hazard_tree
 from dpsurv_gateway.chains.life_table import Groups
 from dpsurv_gateway.chains.rounds import Rounds, make_rounds, then_rounds
 from dpsurv_gateway.privacy import Privacy
-from dpsurv_gateway.schema import Category, Number, Schema
+from dpsurv_gateway.schema import CENSORED, COMPETING, EVENT, Category, Number, Schema
 from dpsurv_gateway.terms import parse_factor, parse_terms
 
 __all__ = [

@@ -4,6 +4,9 @@ from pydantic import BaseModel, ConfigDict
 
 from dpsurv_gateway.errors import InvalidRequest, unknown
 
+# How a person's follow-up ended.
+CENSORED, EVENT, COMPETING = 0, 1, 2
+
 
 class Public(BaseModel):
     """An immutable record of public or already noisy values, safe to show an analyst."""

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dpsurv_gateway.arrays import Floats
-from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.covariates import design
 from dpsurv_gateway.errors import InvalidRequest, quoted
-from dpsurv_gateway.schema import Category, Public, Schema
+from dpsurv_gateway.schema import COMPETING, EVENT, Category, Public, Schema
 from dpsurv_gateway.terms import parse_terms
 
 MAX_PEOPLE = 10_000_000

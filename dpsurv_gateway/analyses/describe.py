@@ -8,7 +8,6 @@ from pydantic import ConfigDict, Field
 from dpsurv_gateway import display
 from dpsurv_gateway.analyses import Analysis
 from dpsurv_gateway.chains.baseline_table import baseline_table
-from dpsurv_gateway.chains.cohort import COMPETING, EVENT
 from dpsurv_gateway.chains.rounds import Rounds
 from dpsurv_gateway.errors import InvalidRequest
 from dpsurv_gateway.estimation.baseline import Cells, Interval, reconcile
@@ -16,7 +15,7 @@ from dpsurv_gateway.estimation.proportions import Level
 from dpsurv_gateway.privacy import Privacy
 from dpsurv_gateway.requests import Name, Names, Request
 from dpsurv_gateway.results import EVERYONE, Result
-from dpsurv_gateway.schema import Public, Schema
+from dpsurv_gateway.schema import COMPETING, EVENT, Public, Schema
 from dpsurv_gateway.terms import MAX_TERMS, Factor, Quantity, parse_factor, parse_variable
 
 MAX_CELLS = 20_000

@@ -11,9 +11,8 @@ from opendp.metrics import symmetric_distance
 from opendp.mod import Domain, Metric
 
 from dpsurv_gateway.arrays import Flags, Floats, Integers
-from dpsurv_gateway.schema import Number, Schema
+from dpsurv_gateway.schema import CENSORED, COMPETING, EVENT, Number, Schema
 
-CENSORED, EVENT, COMPETING = 0, 1, 2
 MISSING_LEVEL = -1
 
 # Chunks are padded to whole vector registers, so NumPy rounds every position the same way.

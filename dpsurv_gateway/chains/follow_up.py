@@ -13,9 +13,9 @@ from typing import Literal
 import numpy as np
 
 from dpsurv_gateway.arrays import Floats, Integers
-from dpsurv_gateway.chains.cohort import EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.covariates import cell_codes, design
-from dpsurv_gateway.schema import Schema
+from dpsurv_gateway.schema import EVENT, Schema
 from dpsurv_gateway.terms import Factor, Term
 
 # Times in one cell count as tied. Cells are even in the fourth root of time, so that early deaths

@@ -9,9 +9,10 @@ import numpy as np
 
 from dpsurv_gateway.arrays import Flags, Floats, Integers
 from dpsurv_gateway.chains.bounded_sum import Block, Summand
-from dpsurv_gateway.chains.cohort import CENSORED, COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.covariates import cell_codes
 from dpsurv_gateway.chains.time_lookup import Intervals
+from dpsurv_gateway.schema import CENSORED, COMPETING, EVENT
 from dpsurv_gateway.terms import Factor
 
 # Keeps exp() finite. An interval with more hazard than this has no survivors to weigh.

@@ -6,9 +6,9 @@ from typing import TypeVar
 import numpy as np
 
 from dpsurv_gateway.arrays import Flags, Floats
-from dpsurv_gateway.chains.cohort import EVENT, Cohort, People
+from dpsurv_gateway.chains.cohort import Cohort, People
 from dpsurv_gateway.errors import InvalidRequest
-from dpsurv_gateway.schema import Schema
+from dpsurv_gateway.schema import EVENT, Schema
 
 # The bound on rounding grows as max_people squared, and past this it dwarfs every sensitivity.
 MAX_PEOPLE = 10**9

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dpsurv_gateway.chains.bounded_sum import LATTICE
-from dpsurv_gateway.chains.cohort import EVENT, People, Tally
-from dpsurv_gateway.schema import Category, Schema
+from dpsurv_gateway.chains.cohort import People, Tally
+from dpsurv_gateway.schema import EVENT, Category, Schema
 
 # A tally pays only if it has this many times fewer rows than the registry may have people.
 _SAVING = 4

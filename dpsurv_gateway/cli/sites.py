@@ -77,5 +77,6 @@ def across_sites(
                 datasets, by=by, strata=strata or (), trend=trend, **arguments
             )
         else:
-            result = sites.two_sample_test(*datasets, **arguments | {"method": method or "bounded"})
+            arguments["method"] = method or "bounded"
+            result = sites.two_sample_test(*datasets, **arguments)
     print_record(result, as_json)

@@ -11,11 +11,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from dpsurv_gateway.arrays import Flags, Floats
-from dpsurv_gateway.chains.cohort import CENSORED, MISSING_LEVEL
+from dpsurv_gateway.chains.cohort import MISSING_LEVEL
 from dpsurv_gateway.registry import cells
 from dpsurv_gateway.registry.census import Census
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.rules import DAYS_IN, ColumnRule, OrderRule
+from dpsurv_gateway.schema import CENSORED
 
 UNUSABLE = -1
 """The status of a row without a time, an outcome or a needed entry."""

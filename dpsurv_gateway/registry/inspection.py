@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.errors import quoted
 from dpsurv_gateway.registry.census import Census, ColumnCensus
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.snapshot import load_snapshot
+from dpsurv_gateway.schema import COMPETING, EVENT
 from policies.wording import listed
 
 # A value is shown only if this many rows hold it: a code, and not one person's detail.

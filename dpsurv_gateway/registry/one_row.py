@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from dpsurv_gateway.arrays import Flags, Integers
-from dpsurv_gateway.chains.cohort import CENSORED
 from dpsurv_gateway.registry.census import Census
 from dpsurv_gateway.registry.cleaning import HIGH, LOW, STATUS, TIME, UNUSABLE, Rows
+from dpsurv_gateway.schema import CENSORED
 
 # People are sorted a share at a time. Smaller shares take less memory and more passes.
 _SHARE_ROWS = 400_000

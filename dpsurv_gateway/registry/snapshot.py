@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from dpsurv_gateway.arrays import Flags
-from dpsurv_gateway.chains.cohort import CENSORED, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.errors import InvalidConfiguration, Unavailable
 from dpsurv_gateway.registry.cells import as_series
 from dpsurv_gateway.registry.census import Census
@@ -20,6 +20,7 @@ from dpsurv_gateway.registry.databases import Wanted
 from dpsurv_gateway.registry.definition import DatasetConfig
 from dpsurv_gateway.registry.one_row import chosen_rows
 from dpsurv_gateway.registry.source import check_columns, read
+from dpsurv_gateway.schema import CENSORED
 
 # A table with more rows than both of these allow is the wrong table: stop before memory runs out.
 ROWS_ALWAYS_READ = 10_000_000

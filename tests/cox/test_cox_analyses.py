@@ -12,10 +12,10 @@ from statsmodels.duration.hazard_regression import PHReg
 from benchmarks.cox_accuracy import ordinary_fit
 from benchmarks.scenarios import ARM_TERM, DELTA, Cell
 from dpsurv_gateway.analyses.cox import CoxResult
-from dpsurv_gateway.chains.cohort import COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.errors import InvalidRequest
 from dpsurv_gateway.practice import sandbox
-from dpsurv_gateway.schema import Category, Number, Schema
+from dpsurv_gateway.schema import COMPETING, EVENT, Category, Number, Schema
 from tests.real_data import NAMES, real_set
 
 HUGE = 1_000_000

@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dpsurv_gateway.chains.cohort import CENSORED, COMPETING, EVENT, People
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.chains.life_table import Groups
 from dpsurv_gateway.estimation.life_table import release_life_table
 from dpsurv_gateway.estimation.risk_table import RiskTable
 from dpsurv_gateway.estimation.scout import public_grid, scout
+from dpsurv_gateway.schema import CENSORED, COMPETING, EVENT
 from dpsurv_gateway.terms import parse_factor
 from tests.life_table.cohorts import NO_NOISE, in_rounds, schema, weibull
 
