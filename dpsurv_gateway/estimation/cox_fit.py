@@ -19,6 +19,9 @@ _WEAK = 2.0
 # How far off a coefficient is taken to be in such a direction, per standard deviation; and the
 # part of a term that may lie in such directions before it gets no interval at all.
 _WEAK_DISTANCE, _WEAK_PART = 0.4, 0.4
+# Whitening stretches collinear terms until that part is no guide. A term also gets no interval if
+# such directions alone leave its coefficient this uncertain, per standard deviation.
+_WEAK_ERROR = 1.0
 # The share for counting people in tails. With less, a tail is missed more often.
 TAIL_SHARE = 0.035
 # A tail starts this many standard deviations out, with people who hold this part of the most
@@ -53,7 +56,7 @@ def fit(rounds: Rounds, design: Design) -> Fit:
     long = ~first.binary & (furthest**2 > trim.leverage * len(free) * trim.depth)
     reserve = TAIL_SHARE * long.any()
     moments = settle(rounds, first, zero, free, rounds.remaining - reserve)
-    result = _last_step(moments)
+    result = _last_step(moments, first.spread)
     if not reserve:
         return result
     gap = long * _tail_gap(rounds, first, moments) * result.beta
@@ -64,7 +67,7 @@ def fit(rounds: Rounds, design: Design) -> Fit:
     return result._replace(covariance=result.covariance + moves @ moves.T, skewed=gap**2 > variance)
 
 
-def _last_step(moments: Moments) -> Fit:
+def _last_step(moments: Moments, spread: Floats) -> Fit:
     """With J the noisy information and d the distance still to go, the error of the step is
 
     J^-1 (sampling error + score noise + (true information - J) d + curvature).
@@ -87,7 +90,9 @@ def _last_step(moments: Moments) -> Fit:
     curvature = (distance / 2) ** 2 / len(step) ** 0.5
     curvature += distance * min(math.log(moments.excess) ** 2, 1) / 10
     rest = curvature * np.eye(len(step)) + _WEAK_DISTANCE**2 * weak @ weak.T
-    determined = ((weak.T @ axes) ** 2).sum(axis=0) < _WEAK_PART * (axes**2).sum(axis=0)
+    in_weak = ((weak.T @ axes) ** 2).sum(axis=0)
+    determined = in_weak < _WEAK_PART * (axes**2).sum(axis=0)
+    determined &= _WEAK_DISTANCE * np.sqrt(in_weak) * spread < _WEAK_ERROR
     converged = bool(strong.all() and curvature * len(step) < np.trace(sampling + noise))
     return Fit(
         moments.model.beta + step @ axes,

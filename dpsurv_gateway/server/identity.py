@@ -100,7 +100,7 @@ class Provider:
         by_rsa = key.key_type == "RSA" and header["alg"][:2] in ("RS", "PS")
         return jwt.decode(
             token,
-            key.key if by_rsa else key,
+            jwt.Key.load(key.key, header["alg"]) if by_rsa else key,
             algorithms=settings.algorithms,
             issuer=settings.issuer,
             audience=settings.audience,

@@ -105,7 +105,8 @@ def test_a_jwt_signs_in_until_it_expires_or_its_user_is_disabled(site):
 
     def console_for(seconds):
         claims = {"iss": "https://id.example", "aud": "dpsurv", "sub": "auditor-1"}
-        token = jwt.encode(claims | {"exp": time.time() + seconds}, key, "ES256", {"kid": "1"})
+        claims["exp"] = time.time() + seconds
+        token = jwt.encode(claims, jwt.Key.load(key, "ES256"), headers={"kid": "1"})
         console = site.console()
         assert console.submit("/sign-in", token=token).history
         return console

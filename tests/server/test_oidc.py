@@ -30,6 +30,7 @@ TABLE = '[server.oidc]\nissuer = "https://login.example.org"\naudience = "dpsurv
 def signed(key=RSA, algorithm="RS256", kid="rsa", **changes):
     claims = {"iss": NAMES["issuer"], "aud": "dpsurv", "sub": "ann", "exp": time.time() + 3600}
     claims = {name: value for name, value in (claims | changes).items() if value is not None}
+    key = key and jwt.Key.load(key, algorithm)
     return jwt.encode(claims, key, algorithm, {"kid": kid} if kid else {})
 
 
