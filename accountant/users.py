@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import get_args
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Executable, bindparam, select
 
 from accountant.accounts import dataset_of
 from accountant.chain import Chain, Transaction
@@ -22,6 +22,13 @@ TOKEN_PREFIX = "dpsurv_"
 TOKEN_ID_LENGTH = 16
 
 _TOKENS = select(*(tokens.c[field] for field in Token.model_fields))
+_BY_TOKEN = (
+    select(users)
+    .join(tokens, tokens.c.user == users.c.name)
+    .where(tokens.c.id == bindparam("id"), tokens.c.expires_at > bindparam("now"))
+    .where(~tokens.c.revoked, ~users.c.disabled)
+)
+_BY_SECRET = _BY_TOKEN.where(tokens.c.hash == bindparam("hash"))
 
 
 class Users:
@@ -116,17 +123,15 @@ class Users:
 
     def authenticate(self, secret: str) -> User | None:
         """The holder, or None if the token is unknown, expired or revoked, or its user disabled."""
-        return self._holder(token_id(secret), tokens.c.hash == _hashed(secret))
+        return self._holder(_BY_SECRET, id=token_id(secret), hash=_hashed(secret))
 
     def holder(self, token_id: str) -> User | None:
         """`authenticate` for a session that has shown the secret before and kept only its id."""
-        return self._holder(token_id)
+        return self._holder(_BY_TOKEN, id=token_id)
 
-    def _holder(self, token_id: str, *also: ColumnElement[bool]) -> User | None:
+    def _holder(self, query: Executable, **token: str) -> User | None:
         with self._chain.read() as tx:
-            valid = ~tokens.c.revoked, tokens.c.expires_at > tx.now, ~users.c.disabled
-            query = select(users).join(tokens, tokens.c.user == users.c.name)
-            row = tx.execute(query.where(tokens.c.id == token_id, *valid, *also)).first()
+            row = tx.execute(query, {"now": tx.now, **token}).first()
             return None if row is None else User(**row._asdict())
 
 

@@ -38,7 +38,7 @@ class Holding:
     def __init__(self, institution: Institution, name: str) -> None:
         self._institution = institution
         self.name = name
-        self.measuring = institution.measuring
+        self.turn_to_measure = institution.turn_to_measure
         self.config = institution.config.dataset(name)
         self.schema = self.config.public_schema()
         self.budget = Budget(self.config.budget.epsilon, self.config.budget.delta)

@@ -2,6 +2,8 @@
 
 import getpass
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from accountant.audit import Audit
@@ -14,6 +16,10 @@ from dpsurv_gateway.gateway import Gateway
 from dpsurv_gateway.holding import Holding
 from dpsurv_gateway.operations import EVERYONE, gateway_errors
 from dpsurv_gateway.records import StoredRelease, presented
+
+# Measurements under this many seconds are mostly Python, so together they would only fight over the
+# interpreter's lock. They run one at a time.
+BRIEF = 0.2
 
 
 def open(path: str | Path = "dpsurv.toml", *, user: str | None = None) -> Gateway:
@@ -47,10 +53,17 @@ class Institution:
         self.config = config
         self.operator = operator_name(operator)
         self.deadline_factor = deadline_factor
-        self.measuring = threading.BoundedSemaphore(config.server.max_measurements)
+        self._measuring = threading.BoundedSemaphore(config.server.max_measurements)
+        self._measuring_briefly = threading.Lock()
         self.holdings = {name: Holding(self, name) for name in config.datasets}
         self._ledgers: dict[bool, Ledger] = {}
         self._opening = threading.Lock()
+
+    @contextmanager
+    def turn_to_measure(self, seconds: float) -> Iterator[None]:
+        """Wait for a turn to run a measurement that should take at most `seconds`."""
+        with self._measuring_briefly if seconds < BRIEF else nullcontext(), self._measuring:
+            yield
 
     def start(self) -> None:
         """Refuse now what would fail later: a column that is not there, or a stopped ledger."""

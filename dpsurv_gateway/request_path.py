@@ -36,13 +36,12 @@ def answer(holding: Holding, actor: str, analysis: str, arguments: Mapping[str, 
     if release is None:
         loaded = holding.loaded(order.data_version, actor)
         data = {"data_version": loaded.data_version, "snapshot": loaded.snapshot}
-        outcome = holding.ledger.charge(
-            order.model_copy(update=data), holding.deadline(query.seconds())
-        )
+        seconds = query.seconds()
+        outcome = holding.ledger.charge(order.model_copy(update=data), holding.deadline(seconds))
         if isinstance(outcome, Attempt):
             with outcome as attempt:
                 # Waiting for a turn comes after the charge, so that it hides inside the hold.
-                with holding.measuring:
+                with holding.turn_to_measure(seconds):
                     drawn = _draw(query, measurement, loaded.people, attempt.id)
                 outcome = attempt.release(drawn)
         release = outcome

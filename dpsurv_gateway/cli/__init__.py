@@ -1,5 +1,7 @@
 """The `dpsurv` command. Only the command that was asked for is imported, so that it starts fast."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -162,6 +164,9 @@ def _mount(
 def main(arguments: Sequence[str] | None = None) -> None:
     # The matrices are tiny, so starting BLAS's threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting among the libraries' objects, on import and at exit, is a third of a command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     words = list(sys.argv[1:] if arguments is None else arguments)
     app = _app("Differentially private survival analysis on a SQL registry.")
     for panel, commands in PANELS.items():

@@ -89,6 +89,8 @@ def _worker(path: Path) -> FastAPI:
         sys.exit(STARTUP_FAILURE)
     # A full collection over everything imported would take longer than a small request's hold.
     gc.freeze()
+    # A thread that holds the ledger's write lock then waits less for the interpreter's.
+    sys.setswitchinterval(0.001)
     log.info("ready")
     return app
 
