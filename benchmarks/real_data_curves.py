@@ -1,16 +1,15 @@
-"""Private Kaplan-Meier curves against lifelines': error on four real data sets, then speed.
+"""Private Kaplan-Meier curves against lifelines' on four real data sets.
 
 The exit status is 1 if the median error passes 0.015 in a group of 1,000 people or more.
 """
 
 import argparse
 import sys
-import time
 
 import numpy as np
 from lifelines import KaplanMeierFitter
 
-from benchmarks.scenarios import DELTA, Cell
+from benchmarks.scenarios import DELTA
 from benchmarks.simulation import markdown
 from dpsurv_gateway.practice import sandbox
 from tests.real_data import NAMES, real_set
@@ -34,35 +33,6 @@ def errors(name, runs):
         yield f"{real.treatment} = {level}", len(group), error, np.median(upper - lower, 0) / width
 
 
-def milliseconds(work):
-    spent = []
-    for _ in range(7):
-        started = time.process_time()
-        work()
-        spent.append(time.process_time() - started)
-    return 1000 * np.median(spent)
-
-
-def speed(n):
-    cell = Cell("days", n, 1, DELTA, follow_up=3650, whole_units=True, terms=1)
-    people = cell.draw(np.random.default_rng(0))
-    dataset = sandbox(cell.schema, people, DELTA)
-
-    def ordinary_by_arm():
-        for arm in (0, 1):
-            rows = people.columns["arm"] == arm
-            KaplanMeierFitter().fit(people.time[rows], people.status[rows])
-
-    pairs = {
-        "one curve": (None, lambda: KaplanMeierFitter().fit(people.time, people.status)),
-        "two groups": ("arm", ordinary_by_arm),
-    }
-    for label, (by, ordinary) in pairs.items():
-        ours = milliseconds(lambda by=by: dataset.kaplan_meier(by, epsilon=1))
-        theirs = milliseconds(ordinary)
-        yield f"{n:,}", label, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300)
@@ -74,9 +44,7 @@ def main():
             figures = [*(f"{e:.4f}" for e in error), *(f"{w:.2f}" for w in width)]
             rows.append([name, group, f"{size:,}", *figures])
     header = ["set", "group", "people", "error, 1/4", "error, 1/2", "width, 1/4", "width, 1/2"]
-    print(markdown(header, rows), end="\n\n")
-    timings = [row for n in (10_000, 1_000_000) for row in speed(n)]
-    print(markdown(["people", "request", "CPU ms", "lifelines, CPU ms", "ratio"], timings))
+    print(markdown(header, rows))
     sys.exit(not passed)
 
 
