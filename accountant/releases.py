@@ -42,7 +42,7 @@ class Releases:
         """The same error meets a release that is someone else's, unfinished or not there."""
         found = self._select(actor, projects, 1, claims.c.attempt == release_id)
         if not found:
-            raise NotFound(f"there is no release {release_id}")
+            raise NotFound(f"there is no release {release_id}; its id is the number of its charge")
         return found[0]
 
     def find(

@@ -46,8 +46,8 @@ class NumpyRounds(Rounds):
 
 def _build(query):
     privacy = Privacy(query.price.noise, query.price.loss)
-    procedure = query.analysis.prepare(query.request, query.schema, privacy)
-    return lambda cohort: procedure(NumpyRounds(cohort, query.schema, privacy))
+    procedure = query.analysis.prepare(query.request, query.cohort_schema, privacy)
+    return lambda cohort: procedure(NumpyRounds(cohort, query.cohort_schema, privacy))
 
 
 def numpy_noise():

@@ -64,7 +64,8 @@ class Holding:
         return self.config.definition_digest()
 
     def balance(self) -> Balance:
-        return Balance.of(self.name, self.ledger.accounts.balance(self.name), self.budget)
+        held = self.ledger.accounts.balance(self.name)
+        return Balance.of(self.name, held, self.budget, self.policy)
 
     def deadline(self, seconds: float) -> datetime | None:
         """When an answer that should take `seconds` may be shown; None if answers are not held."""

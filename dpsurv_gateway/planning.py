@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from accountant.amounts import Budget
 from dpsurv_gateway.errors import InvalidRequest
 from dpsurv_gateway.power_search import search
 from dpsurv_gateway.practice import sandbox
+from dpsurv_gateway.query import Query
 from dpsurv_gateway.quotes import Expectation, Order, Plan, Quote
 from dpsurv_gateway.requests import validated
 from dpsurv_gateway.results import Result, TestResult
@@ -36,12 +38,16 @@ def make_plan(
         raise InvalidRequest("assume: say how many `people` you expect in the cohort")
     if power is not None and not 0.1 <= power <= 0.99:
         raise InvalidRequest("power: give a chance between 0.1 and 0.99, such as 0.8")
-    population, rng = Population(schema, assumptions), np.random.default_rng()
+    rng = np.random.default_rng()
     expected: list[Expectation] = []
     for position, order in enumerate(orders):
+        left = Query(order.analysis, order.arguments, schema, Budget(1, delta)).cohort_schema
+        population = Population(left, assumptions)
 
-        def simulate(order: Order = order, **changed: object) -> list[dict[str, Any]]:
-            dataset = sandbox(schema, population.draw(rng), delta)
+        def simulate(
+            order: Order = order, left: Schema = left, of: Population = population, **changed: Any
+        ) -> list[dict[str, Any]]:
+            dataset = sandbox(left, of.draw(rng), delta)
             # The assumed people are the cohort, so the filter has already been applied.
             arguments = order.arguments | {"where": None} | changed
             return _answers(getattr(dataset, order.analysis)(**arguments), schema)

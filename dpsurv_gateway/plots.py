@@ -107,6 +107,10 @@ def curves(
         labels = [_label(group.label) for group in groups]
         if 1 < len(groups) <= len(_COLOURS):
             axes.legend(lines, labels, frameon=False)
+        elif len(groups) > 1:
+            # Colours repeat, and the dashes tell such curves apart.
+            beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": 7}
+            axes.legend(lines, labels, frameon=False, ncols=1 + len(groups) // 20, **beside)
         _row_labels(table, labels, pad=26)
         for text, drawn in zip(table.get_yticklabels(), lines, strict=True):
             text.set_color(drawn.get_color())

@@ -48,8 +48,8 @@ class QuotedOrder(Public):
         if self.refusal:
             return f"refused: {self.refusal.error}"
         if self.needs_approval:
-            return "charged, once a steward approves"
-        return "free replay" if self.replay else "charged"
+            return "would be charged, once a steward approves"
+        return "free replay" if self.replay else "would be charged"
 
 
 class Quote(Printed):

@@ -80,13 +80,15 @@ class Balance(Printed):
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, dataset: str, held: ledger.Balance, configured: Budget) -> Self:
+    def of(cls, dataset: str, held: ledger.Balance, configured: Budget, policy: Policy) -> Self:
         notes = [f"It is shared by {', '.join(held.datasets)}."] if len(held.datasets) > 1 else []
         if configured.epsilon > held.budget.epsilon:
             notes.append(
                 f"The configuration states epsilon {configured.epsilon:f}, but the ledger's budget "
                 "holds until a steward raises it with `dpsurv set-budget`."
             )
+        if (cap := policy.max_dataset_epsilon) is not None and cap < held.budget.epsilon:
+            notes.append(f"The policy stops spending at epsilon {cap:f}, before this budget does.")
         parts = ("total", "spent", "remaining", "reserve", "allotted", "available")
         amounts = {part: Amount.of(getattr(held, part), held.budget) for part in parts}
         return cls(

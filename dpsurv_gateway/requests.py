@@ -60,6 +60,8 @@ class Request(Public):
     """The fields that Python and the shell take without a name, in order."""
     complete_cases: ClassVar[bool] = True
     """Whether people who lack a value in one of `columns` are left out."""
+    narrows: ClassVar[bool] = True
+    """Whether the analysis sees only the levels and bounds that its filter leaves."""
 
     epsilon: Epsilon = Field(description="The privacy loss to spend.")
     noise: NoiseKind | None = Field(

@@ -203,14 +203,14 @@ def _gather(sites: Sequence[Dataset], options: _Options, own: Mapping[str, Any])
     curves: list[SiteCurve] = []
     cleared = False
     for position, (site, request) in enumerate(zip(sites, requests, strict=True)):
-        advice = _how_to_finish(key) if curves else ""
+        advice = _how_to_finish(key, position) if curves else ""
         if not cleared and not _replays(position, site, request | {"grid": grid}, advice):
             # A new release will bring new edges, for which no later site has a stored answer.
             unseen = {"fresh": True, "idempotency_key": None} if chained else {}
             for later in range(position + 1, len(sites)):
                 _replays(later, sites[later], requests[later] | {"grid": grid} | unseen, advice)
             cleared = True
-        with _naming(position, site, _how_to_finish(key) if curves or key else ""):
+        with _naming(position, site, _how_to_finish(key, position) if curves or key else ""):
             curves.append(site.site_curve(**request, grid=grid))
         if chained:
             grid = _table(curves[-1]).edges[1:]
@@ -236,9 +236,10 @@ def _replays(position: int, site: Dataset, request: Mapping[str, Any], advice: s
     return quote.orders[0].replay
 
 
-def _how_to_finish(key: str | None) -> str:
+def _how_to_finish(key: str | None, answered: int) -> str:
     again = f"with idempotency_key={key!r}" if key else "as it is"
-    return f"\nRepeat the call {again} to finish: a site that has answered is not paid again."
+    paid = "The sites before this one have answered, and been paid. " * bool(answered)
+    return f"\n{paid}Repeat the call {again} to finish: a site that has answered is not paid again."
 
 
 @contextmanager

@@ -20,6 +20,11 @@ MAX_GROUPS = 50
 
 _TRANSFORM = re.compile(r"(log|log1p|bands)\s*\(([^(),]*)(?:,([^()]*))?\)")
 _LEVEL = re.compile(r"([^\[]+)\[(.*)\]", re.DOTALL)
+_HINTS = {
+    ",+~": "give each as an item of its own",
+    ":*": "there are no interactions, so declare such a column in a view",
+    "[": "a single level can be a model's term; to choose groups, use `where`",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,9 @@ class Term:
 def parse_variable(text: str, schema: Schema) -> Quantity | Factor:
     text = text.strip()
     call = None if text in schema.columns else _TRANSFORM.fullmatch(text)
+    if call is None and text not in schema.columns and (sign := re.search(r"[,+:*~\[]", text)):
+        hint = next(hint for signs, hint in _HINTS.items() if sign[0] in signs)
+        raise InvalidRequest(f"{quoted(text)} is not one column or transform: {hint}")
     if call is None:
         declared = schema.column(text)
         if isinstance(declared, Category):

@@ -51,16 +51,21 @@ def breaches(policy: Policy, proposal: Proposal, budget: Budget, today: date) ->
         noise = proposal.price.noise
         most = budget.largest_epsilon(budget.amount(policy.max_query_epsilon), noise)
         yield Breach("max_query_epsilon", f"ask for epsilon {most:f} or less with {noise} noise")
+    yield from budget_breaches(policy, budget)
+    if policy.require_purpose and not (proposal.purpose or "").strip():
+        yield Breach("require_purpose", "say why you ask, with `purpose`")
+    if policy.require_project and not proposal.project:
+        yield Breach("require_project", "name the project that pays, with `project`")
+
+
+def budget_breaches(policy: Policy, budget: Budget) -> Iterator[Breach]:
+    """The rules that every request on this budget would break."""
     if policy.max_dataset_delta is not None and budget.delta > policy.max_dataset_delta:
         yield Breach(
             "max_dataset_delta",
             f"the budget's delta {float(budget.delta):g} is above "
             f"{float(policy.max_dataset_delta):g}; a steward must choose a policy that allows it",
         )
-    if policy.require_purpose and not (proposal.purpose or "").strip():
-        yield Breach("require_purpose", "say why you ask, with `purpose`")
-    if policy.require_project and not proposal.project:
-        yield Breach("require_project", "name the project that pays, with `project`")
 
 
 def exceeds(price: Price, epsilon: Decimal | None, budget: Budget) -> bool:

@@ -1,6 +1,7 @@
 """Cox regression: hazard ratios, with intervals and p-values that include the noise."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 MAX_STRATA = 200
 _MAX_EXPONENT = 700.0
+# A note says so when noise is more than this part of a coefficient's variance.
+_MOSTLY_NOISE = 0.5
 
 
 class CoxRequest(Request):
@@ -49,6 +52,12 @@ class CoxRequest(Request):
             if any(term.variable == factor for term in terms):
                 raise InvalidRequest(
                     f"{quoted(factor.name)} is both a term and a stratum; drop one"
+                )
+        for variable, named in Counter(term.variable for term in terms).items():
+            if isinstance(variable, Factor) and named == len(variable.levels):
+                raise InvalidRequest(
+                    f"the terms name every level of {quoted(variable.name)}; leave one out as "
+                    "the reference"
                 )
         design = Design(schema, terms, strata)
         if design.stratum_count > MAX_STRATA:
@@ -203,6 +212,12 @@ def _notes(design: Design, found: Fit) -> Iterator[str]:
         )
     elif not found.converged:
         yield "The fit had not converged when its budget ran out. The intervals allow for that."
+    noisy = found.determined & (found.noise > _MOSTLY_NOISE * np.diag(found.covariance))
+    if noisy.any():
+        yield (
+            f"Privacy noise outweighs sampling error for {names(noisy)}. A larger epsilon, or "
+            "fewer terms and strata, would narrow the interval."
+        )
     if found.skewed.any():
         yield (
             f"People far out in the long tail of {names(found.skewed)} were given less weight, "

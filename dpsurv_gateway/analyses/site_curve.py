@@ -30,6 +30,9 @@ MAX_GRID = 256
 
 
 class SiteCurveRequest(Request):
+    # Sites may filter differently, and their tables must still line up.
+    narrows = False
+
     grid: Annotated[tuple[Finite, ...], Field(min_length=1, max_length=MAX_GRID)] | None = Field(
         None,
         description="Rising times above 0, up to the horizon. The site keeps the last and as many "

@@ -79,7 +79,7 @@ def plan(name: str) -> Callable[..., None]:
 def plan_batch(
     gateway: Gateway,
     dataset: DatasetArgument,
-    file: Annotated[Path, typer.Argument(help="TOML: one [[request]] table for each request.")],
+    file: Annotated[Path, typer.Argument(help="TOML: an array of tables named request.")],
     as_json: JsonOption = False,
 ) -> None:
     """Price several requests together. Each table holds `analysis` and its arguments."""

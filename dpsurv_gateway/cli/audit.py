@@ -14,7 +14,6 @@ from dpsurv_gateway.cli.console import (
     print_table,
     say,
 )
-from dpsurv_gateway.cli.operation_commands import show
 from dpsurv_gateway.cli.target import (
     ActingAsOption,
     ServerOption,
@@ -46,6 +45,7 @@ def export(
 
 
 def verify(
+    context: typer.Context,
     file: Annotated[Path | None, typer.Argument(help="An export. By default, the ledger.")] = None,
     public_key: Annotated[str | None, typer.Option(help="Your own copy of the key.")] = None,
     pin: Annotated[
@@ -59,7 +59,7 @@ def verify(
 ) -> None:
     """Check every entry and recompute every total. An export needs only the public key."""
     if file is None:
-        with Target(config, server, token).gateway() as gateway:
+        with Target(config, server, token).as_typed(context).gateway() as gateway:
             verified = gateway.audit_verify(public_key=public_key, pins=tuple(pin or ()))
     elif public_key is None:
         raise InvalidRequest("give --public-key; `dpsurv audit checkpoint` prints it")
@@ -108,4 +108,10 @@ def reconcile(
             keep_tokens=keep_tokens,
             new_key=new_key,
         )
-    show(outcome, as_json)
+    if as_json:
+        print_json(outcome)
+        return
+    say(f"Reconciled: {outcome.problem}.", "bold")
+    for account, amount in outcome.recovered.items():
+        say(f"Account {account} is charged {amount:.6g} of epsilon (rho, if it has a delta).")
+    say(f"Tokens revoked: {outcome.tokens_revoked}. Approvals voided: {outcome.approvals_voided}.")

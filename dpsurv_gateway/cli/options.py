@@ -41,7 +41,7 @@ def option(name: str, field: FieldInfo) -> Parameter:
         flag += f"/--no-{flag[2:]}" if field.default is None else ""
     elif held is not str:
         typed, metavar = list[str], "TERM=VALUE" if held is dict else metavar
-        notes.append("Repeatable.")
+        notes.append("Repeat it for each.")
     made = typer.Option(flag, metavar=metavar, help=" ".join(notes).strip())
     return keyword(name, Annotated[typed | None, made], None)
 

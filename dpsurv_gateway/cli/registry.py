@@ -119,9 +119,11 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Show what each cleaning rule does, and what looks wrong. Exact counts: do not share them."""
+    from accountant.amounts import Budget
     from dpsurv_gateway.config import load_config
     from dpsurv_gateway.errors import InvalidConfiguration
-    from dpsurv_gateway.registry.inspection import inspect
+    from dpsurv_gateway.registry.inspection import Finding, inspect
+    from policies.decision import budget_breaches
 
     loaded = load_config(config)
     if not loaded.datasets:
@@ -130,6 +132,11 @@ def check(
     datasets = {name: loaded.dataset(name) for name in names}
     _log_check(loaded, names)
     inspections = {name: inspect(declared) for name, declared in datasets.items()}
+    for name, declared in datasets.items():
+        budget = Budget(declared.budget.epsilon, declared.budget.delta)
+        for breach in budget_breaches(loaded.policy_of(name), budget):
+            remedy = f"{breach.remedy}, or lower it before the first request fixes it"
+            inspections[name].findings.insert(0, Finding("error", "budget", remedy))
     findings = [finding for found in inspections.values() for finding in found.findings]
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:

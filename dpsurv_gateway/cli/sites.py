@@ -18,8 +18,8 @@ class Test(StrEnum):
     LOGRANK = "logrank-test"
 
 
-def _each(text: str, envvar: str | None = None) -> Any:
-    return typer.Option(help=f"{text} Give it once, or once for each site.", envvar=envvar)
+def _each(text: str) -> Any:
+    return typer.Option(help=f"{text} Give it once, or once for each site.")
 
 
 def across_sites(
@@ -27,7 +27,10 @@ def across_sites(
     site: Annotated[list[str], typer.Option(help="A server's URL or a configuration. Repeat it.")],
     dataset: Annotated[list[str], _each("The dataset's name.")],
     epsilon: Annotated[list[str], _each("The privacy loss to spend.")],
-    token: Annotated[list[str] | None, _each("Your token.", "DPSURV_TOKENS")] = None,
+    token: Annotated[
+        list[str] | None,
+        typer.Option(envvar="DPSURV_TOKENS", help="Your token for each server, in their order."),
+    ] = None,
     where: Annotated[list[str] | None, _each("A cohort filter.")] = None,
     noise: Annotated[list[str] | None, _each("laplace or gaussian.")] = None,
     purpose: Annotated[list[str] | None, _each("Why, for the ledger.")] = None,
@@ -52,8 +55,9 @@ def across_sites(
         raise InvalidRequest("two-sample-test takes two sites, and no --by, --strata or --trend")
     if test is Test.LOGRANK and method:
         raise InvalidRequest("logrank-test takes no --method")
-    if token and len(token) != len(site):
-        raise InvalidRequest("give one --token for each site, so that none is sent to another")
+    if token and len(token) != sum("://" in place for place in site):
+        raise InvalidRequest("give one --token for each server, so that none is sent to another")
+    tokens = iter(token or ())
     own = {
         "epsilon": epsilon,
         "where": where,
@@ -65,9 +69,11 @@ def across_sites(
     arguments |= {"alpha": alpha, "fresh": fresh, "idempotency_key": idempotency_key}
     with ExitStack() as stack:
         datasets = []
-        places = zip(site, per_site("token", token), per_site("dataset", dataset), strict=True)
-        for number, (place, secret, name) in enumerate(places, 1):
-            target = Target(server=place, token=secret) if "://" in place else Target(Path(place))
+        places = zip(site, per_site("dataset", dataset), strict=True)
+        for number, (place, name) in enumerate(places, 1):
+            target = Target(Path(place))
+            if "://" in place:
+                target = Target(server=place, token=next(tokens, None))
             try:
                 datasets.append(stack.enter_context(target.gateway()).dataset(name))
             except GatewayError as error:

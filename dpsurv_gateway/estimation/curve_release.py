@@ -61,8 +61,11 @@ def release_curves(
     estimates = [estimate_edges(table, g, level, int(start > 0)) for g in range(len(groups))]
 
     timeline = _timeline(pilot, edges, schema)
+    furthest = max(e.supported for e in estimates)
     edges = whole_units(edges, schema.resolution)
-    ticks = _ticks(max(edges[e.supported] for e in estimates) or schema.horizon, schema)
+    # The horizon can lie just past the last whole unit, as 120 months does when times are in days.
+    end = edges[furthest] if furthest < table.bins else schema.horizon
+    ticks = _ticks(end or schema.horizon, schema)
     times = np.union1d(edges, ticks)
     at_risk = release_at_risk(rounds, groups, table, timeline, ticks, times)
     names = groups.factors[0].levels if groups.factors else (EVERYONE,)

@@ -15,7 +15,7 @@ URL_VARIABLE = "DPSURV_REGISTRY_URL"
 # Each role takes the first column that matches its earliest pattern.
 _LIKELY = {
     "person": ("(patient|person|subject|pat|subj)_?(id|key|no|number)", "^(id|mrn|patient)$|_id$"),
-    "event": ("vital", "^(status|event|dead|died|death)$", "status$|event$"),
+    "event": ("vital", "^(status|event|dead|died|death)$", "cause|death", "status$|event$"),
     "duration": ("surv|follow|futime", "^(time|months|days|years|duration)$|_(time|months|days)$"),
     "start": ("diag|dx|start|index|random",),
     "end": ("last|contact|exit|end|follow", "death"),

@@ -56,11 +56,11 @@ class Filter:
     text: str
     columns: frozenset[str]
     size: int
-    _condition: Condition
+    condition: Condition
 
     def mask(self, people: People) -> Flags:
         """Who matches. As in SQL, a comparison with a missing value matches nobody."""
-        return self._condition.mask(people)
+        return self.condition.mask(people)
 
 
 def parse_where(text: str, schema: Schema) -> Filter:

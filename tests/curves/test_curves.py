@@ -8,7 +8,9 @@ from benchmarks import coverage_curves
 from benchmarks.scenarios import Cell
 from dpsurv_gateway import InvalidRequest
 from dpsurv_gateway.analyses.kaplan_meier import KaplanMeier
+from dpsurv_gateway.chains.cohort import People
 from dpsurv_gateway.practice import sandbox
+from dpsurv_gateway.schema import Schema
 from tests.real_data import NAMES, real_set
 
 HUGE = 100_000
@@ -197,3 +199,14 @@ def test_the_width_follows_the_noise(analysis, epsilon, delta):
     value, lower, upper = np.transpose(runs)
     # The ratio is 2.2 to 2.8, and under 1.35 with the noise left out. 150 runs give it to 7%.
     assert 1.4 < np.mean(upper - lower) / 2 / value.std() < 4.5
+
+
+def test_the_table_reaches_a_horizon_that_is_no_whole_number_of_days():
+    day = 12 / 365.25
+    schema = Schema(max_people=5000, horizon=120, unit="months", resolution=day)
+    time = day * np.ceil(np.random.default_rng(0).exponential(200, 5000) / day)
+    people = People.from_arrays(schema, time, np.ones(5000))
+    last = sandbox(schema, people).kaplan_meier(epsilon=1000).rows()[-1]
+    assert last["time"] == 120
+    assert last["at_risk"] == pytest.approx(np.sum(time >= 120), rel=0.02)
+    assert last["survival"] == pytest.approx(np.mean(time > 120), abs=0.005)

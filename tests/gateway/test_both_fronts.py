@@ -161,9 +161,9 @@ def test_a_plan_prices_a_batch_as_it_is_then_charged(enter):
     logged = kinds(gateway)
     plan = breast.plan([logrank, logrank, cox, over, ("describe", {})], epsilon=1)
     assert [order.outcome for order in plan.orders] == [
-        "charged",
+        "would be charged",
         "free replay",
-        "charged",
+        "would be charged",
         "refused: BudgetExceeded",
         "refused: PolicyViolation",
     ]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from dpsurv_gateway.cli import PANELS, Group, main
-from tests.institutions import make_site
+from tests.institutions import make_site, write_config
 
 
 @pytest.fixture
@@ -144,3 +144,19 @@ def test_the_demo_meets_both_refusals_and_verifies(dpsurv):
     assert tour["verified"]["accounts"][0]["spent"] == "3"
     dpsurv("demo --folder kept")
     assert "not empty" in dpsurv("demo --folder kept", 2)
+
+
+def test_a_typed_option_beats_the_environment(dpsurv, monkeypatch):
+    assert "--token is for a server" in dpsurv("budget breast --token mine", 2)
+    assert "not both" in dpsurv("budget breast --config dpsurv.toml --server nowhere", 2)
+    monkeypatch.setenv("DPSURV_SERVER", "not a URL")
+    assert "a server needs a token" in dpsurv("budget breast", 1)
+    assert "Budget of breast" in dpsurv("budget breast --config dpsurv.toml")
+    assert "Verified" in dpsurv("audit verify --config dpsurv.toml")
+
+
+def test_a_budget_that_the_policy_undercuts_is_pointed_out(dpsurv, tmp_path):
+    write_config(tmp_path, budget="epsilon = 50, delta = 1e-4")
+    assert "delta 0.0001 is above" in dpsurv("check", 1)
+    assert not (tmp_path / "ledger.db").exists()
+    assert "policy stops spending at epsilon 20" in dpsurv("budget breast")
