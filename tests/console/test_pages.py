@@ -129,7 +129,7 @@ def test_users_text_stays_text_on_every_page(site):
     site.admit(MARKUP, "analyst", "steward")
     add_project(site, MARKUP, MARKUP)
     site.ask("analyst-2", "kaplan_meier", project=MARKUP, purpose=MARKUP)
-    site.ask(MARKUP, where="therapy == '<img src=x>'")
+    site.ask(MARKUP, where="therapy == '<img src=x>' or age > 50")
     file_request(site, MARKUP, purpose=f"{MARKUP}\u202e")
     site.operator.set_budget("breast", epsilon=11, reason=MARKUP)
     with pytest.raises(GatewayError):
