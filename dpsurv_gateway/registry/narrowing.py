@@ -16,11 +16,15 @@ from dpsurv_gateway.chains.cohort import MISSING_LEVEL, People
 from dpsurv_gateway.registry.conditions import AmongNumbers, Comparison, Condition, Junction
 from dpsurv_gateway.schema import Category, Number, Schema
 
+# The least part of its declared range that a number is narrowed to. An analyst must not be able to
+# choose bounds so close that rounding merges them, since every analysis divides by their distance.
+_LEAST_RANGE = 1e-3
+
 
 def narrowed(schema: Schema, condition: Condition, columns: Iterable[str]) -> Schema:
     """`schema`, less the levels and the ends of `columns` that cannot pass `condition`.
 
-    A column with no level left, or no range, stays as it was declared.
+    A column with no level left, or next to no range, stays as it was declared.
     """
     left = dict(schema.columns)
     for name in columns:
@@ -28,8 +32,10 @@ def narrowed(schema: Schema, condition: Condition, columns: Iterable[str]) -> Sc
         passing = probes[_may_pass(condition, name, probes)].tolist()
         if isinstance(declared, Category) and passing:
             left[name] = Category(levels=tuple(declared.levels[code] for code in passing))
-        elif isinstance(declared, Number) and len(passing) > 1:
-            left[name] = Number(bounds=(passing[0], passing[-1]))
+        elif isinstance(declared, Number) and passing:
+            low, high = declared.bounds
+            if passing[-1] - passing[0] >= _LEAST_RANGE * (high - low):
+                left[name] = Number(bounds=(passing[0], passing[-1]))
     return schema.model_copy(update={"columns": left})
 
 

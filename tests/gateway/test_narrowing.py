@@ -97,3 +97,11 @@ def test_a_filter_that_no_value_passes_gets_an_answer_that_says_so():
     assert "all noise" in notes("age > 65 and age < 50")
     assert "all noise" in notes("stage = 'I' and stage = 'II'")
     assert "all noise" not in notes("age = 33.3")
+
+
+def test_a_filter_cannot_squeeze_bounds_until_rounding_merges_them():
+    where = "age >= 50 and age <= 50.00000000000001"
+    assert narrowed(SCHEMA, parse_where(where, SCHEMA).condition, ["age"]) == SCHEMA
+    for method in ("bounded", "exact"):
+        test = DATASET.score_test(beta0={"log(age)": 0.1}, method=method, where=where, epsilon=1)
+        assert np.isfinite(test.statistic)
