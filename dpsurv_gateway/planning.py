@@ -38,22 +38,26 @@ def make_plan(
         raise InvalidRequest("assume: say how many `people` you expect in the cohort")
     if power is not None and not 0.1 <= power <= 0.99:
         raise InvalidRequest("power: give a chance between 0.1 and 0.99, such as 0.8")
-    rng = np.random.default_rng()
     expected: list[Expectation] = []
     for position, order in enumerate(orders):
-        left = Query(order.analysis, order.arguments, schema, Budget(1, delta)).cohort_schema
-        population = Population(left, assumptions)
-
-        def simulate(
-            order: Order = order, left: Schema = left, of: Population = population, **changed: Any
-        ) -> list[dict[str, Any]]:
-            dataset = sandbox(left, of.draw(rng), delta)
-            # The assumed people are the cohort, so the filter has already been applied.
-            arguments = order.arguments | {"where": None} | changed
-            return _answers(getattr(dataset, order.analysis)(**arguments), schema)
-
-        expected += _expectations(position, simulate, power)
+        expected += _expectations(position, _simulation(order, schema, delta, assumptions), power)
     return Plan(**dict(quote), expected=tuple(expected), wanted_power=power)
+
+
+def _simulation(
+    order: Order, schema: Schema, delta: float | None, assumptions: Assumptions
+) -> Callable[..., list[dict[str, Any]]]:
+    """A function that runs `order`, with any changed arguments, on newly drawn people."""
+    left = Query(order.analysis, order.arguments, schema, Budget(1, delta)).cohort_schema
+    population, rng = Population(left, assumptions), np.random.default_rng()
+
+    def simulate(**changed: object) -> list[dict[str, Any]]:
+        dataset = sandbox(left, population.draw(rng), delta)
+        # The assumed people are the cohort, so the filter has already been applied.
+        arguments = order.arguments | {"where": None} | changed
+        return _answers(getattr(dataset, order.analysis)(**arguments), left)
+
+    return simulate
 
 
 def _answers(result: Result, schema: Schema) -> list[dict[str, Any]]:

@@ -203,14 +203,15 @@ def _gather(sites: Sequence[Dataset], options: _Options, own: Mapping[str, Any])
     curves: list[SiteCurve] = []
     cleared = False
     for position, (site, request) in enumerate(zip(sites, requests, strict=True)):
-        advice = _how_to_finish(key, position) if curves else ""
+        finish = _how_to_finish(key, position)
+        advice = finish if curves else ""
         if not cleared and not _replays(position, site, request | {"grid": grid}, advice):
             # A new release will bring new edges, for which no later site has a stored answer.
             unseen = {"fresh": True, "idempotency_key": None} if chained else {}
             for later in range(position + 1, len(sites)):
                 _replays(later, sites[later], requests[later] | {"grid": grid} | unseen, advice)
             cleared = True
-        with _naming(position, site, _how_to_finish(key, position) if curves or key else ""):
+        with _naming(position, site, finish if curves or key else ""):
             curves.append(site.site_curve(**request, grid=grid))
         if chained:
             grid = _table(curves[-1]).edges[1:]

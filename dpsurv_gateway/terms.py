@@ -68,10 +68,10 @@ class Term:
 def parse_variable(text: str, schema: Schema) -> Quantity | Factor:
     text = text.strip()
     call = None if text in schema.columns else _TRANSFORM.fullmatch(text)
-    if call is None and text not in schema.columns and (sign := re.search(r"[,+:*~\[]", text)):
-        hint = next(hint for signs, hint in _HINTS.items() if sign[0] in signs)
-        raise InvalidRequest(f"{quoted(text)} is not one column or transform: {hint}")
     if call is None:
+        hints = (hint for sign in text for signs, hint in _HINTS.items() if sign in signs)
+        if text not in schema.columns and (hint := next(hints, None)):
+            raise InvalidRequest(f"{quoted(text)} is not one column or transform: {hint}")
         declared = schema.column(text)
         if isinstance(declared, Category):
             return Factor(text, text, declared.levels)
